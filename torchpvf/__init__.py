@@ -1,0 +1,96 @@
+"""Proto-value functions and least-squares control for PyTorch.
+
+Importing the package registers the ``torchpvf/*`` environments. Everything else, torch included, is loaded
+when it is first used, so that the command line answers at once.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from torchpvf import envs
+
+if TYPE_CHECKING:
+    from torchpvf.bases import (
+        Basis,
+        DiffusionWaveletBasis,
+        FourierBasis,
+        NeuralLaplacianBasis,
+        OneHotBasis,
+        PolynomialBasis,
+        RBFBasis,
+        SpectralBasis,
+        TabularSpectralBasis,
+    )
+    from torchpvf.bases.distance import spectral_distance
+    from torchpvf.control.agent import LinearAgent
+    from torchpvf.control.explore import Exploration
+    from torchpvf.control.lspi import LSPIHead
+    from torchpvf.control.q_learning import QLearningHead
+    from torchpvf.control.regression import fit_values
+    from torchpvf.control.rpi import train
+    from torchpvf.data.readers import read_transitions
+    from torchpvf.data.rollouts import collect, evaluate
+    from torchpvf.data.transitions import Transitions
+    from torchpvf.io import export_onnx, load, save
+    from torchpvf.wrappers import FeatureObservation, PotentialShaping
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Basis",
+    "DiffusionWaveletBasis",
+    "Exploration",
+    "FeatureObservation",
+    "FourierBasis",
+    "LSPIHead",
+    "LinearAgent",
+    "NeuralLaplacianBasis",
+    "OneHotBasis",
+    "PolynomialBasis",
+    "PotentialShaping",
+    "QLearningHead",
+    "RBFBasis",
+    "SpectralBasis",
+    "TabularSpectralBasis",
+    "Transitions",
+    "collect",
+    "envs",
+    "evaluate",
+    "export_onnx",
+    "fit_values",
+    "load",
+    "read_transitions",
+    "save",
+    "spectral_distance",
+    "train",
+]
+
+_HOMES = {  # of every name that is not a basis
+    "Exploration": "control.explore",
+    "FeatureObservation": "wrappers",
+    "LSPIHead": "control.lspi",
+    "LinearAgent": "control.agent",
+    "PotentialShaping": "wrappers",
+    "QLearningHead": "control.q_learning",
+    "Transitions": "data.transitions",
+    "collect": "data.rollouts",
+    "evaluate": "data.rollouts",
+    "export_onnx": "io",
+    "fit_values": "control.regression",
+    "load": "io",
+    "read_transitions": "data.readers",
+    "save": "io",
+    "spectral_distance": "bases.distance",
+    "train": "control.rpi",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'torchpvf' has no attribute '{name}'")
+    globals()[name] = getattr(importlib.import_module(f"torchpvf.{_HOMES.get(name, 'bases')}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

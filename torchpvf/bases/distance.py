@@ -1,0 +1,35 @@
+"""Distances between states that follow the graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchpvf.bases.base import Basis
+from torchpvf.options import NonNegative, convert
+
+
+def spectral_distance(basis: Basis, a: Any, b: Any, *, time: float | None = None) -> Tensor:
+    """The commute-time distance between states or, given a ``time``, the diffusion distance.
+
+    With eigenvalues ``λ`` and eigenfunctions ``φ``, the square of the distance is ``Σ (φ(a) - φ(b))² / λ``
+    or ``Σ (φ(a) - φ(b))² exp(-2 λ time)``. States in parts of the graph that do not connect are very far
+    apart, but finitely so. ``a`` and ``b`` broadcast against each other.
+
+    Example:
+        >>> from torchpvf import TabularSpectralBasis
+        >>> path = TabularSpectralBasis().fit_graph([[0, 1, 0], [1, 0, 1], [0, 1, 0]])
+        >>> spectral_distance(path, 0, [0, 1, 2]).square().round()
+        tensor([0., 3., 6.])
+    """
+    basis.require_fitted()
+    eigenvalues = getattr(basis, "eigenvalues", None)
+    if eigenvalues is None:
+        raise ValueError(f"basis is a {type(basis).__name__}, which has no eigenvalues; use a spectral one")
+    if convert("time", time, NonNegative | None) is None:
+        positive = eigenvalues[eigenvalues > 1e-12]
+        scale = eigenvalues.clamp_min(0.01 * positive.min() if len(positive) else 1.0).rsqrt()
+    else:
+        scale = (-eigenvalues * time).exp()
+    difference = basis(a) - basis(b)
+    return torch.linalg.vector_norm(difference * scale.to(difference.dtype), dim=-1)

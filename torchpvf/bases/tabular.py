@@ -1,0 +1,128 @@
+"""Proto-value functions for discrete states."""
+
+from typing import Any, Literal, Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from torchpvf import limits
+from torchpvf.bases.base import Sample, rank_roughness, require_states
+from torchpvf.bases.state_table import TableBasis
+from torchpvf.data.rows import as_numbers
+from torchpvf.graph import affinity, cuts
+from torchpvf.graph.laplacian import Operator, smoothest, warn_of_parts
+from torchpvf.options import Count, checked
+
+COMPLETE = 4_096  # up to this many states, the default basis has a feature for each
+
+
+class TabularSpectralBasis(TableBasis):
+    """Eigenvectors of the Laplacian of a graph whose nodes are whole-number states (Mahadevan, 2005).
+
+    A state that the fit did not see gets the mean of all states' features, and so an average value. Moves
+    that stay in place add no edge.
+
+    Args:
+        num_features: The output width. By default one for each state, which can express any value
+            function; past 4,096 states, 256.
+        operator: The Laplacian. ``"directed"`` is Chung's, which keeps each edge's direction.
+        weights: For ``fit``: 1 for every observed move, or the number of times it was observed.
+
+    Attributes:
+        states: ``(n, width)``, ascending.
+        eigenvalues, eigenvectors: ``(num_features,)`` and ``(n, num_features)``, as in ``SpectralBasis``.
+
+    Example:
+        >>> path = [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
+        >>> TabularSpectralBasis(3).fit_graph(path).eigenvalues.round()
+        tensor([0., 1., 3.], dtype=torch.float64)
+    """
+
+    eigenvalues: Tensor
+    table: Tensor  # the eigenvectors, then a row for unknown states
+    edges: Tensor  # (3, e) rows, columns and weights
+
+    @checked
+    def __init__(
+        self,
+        num_features: Count | None = None,
+        *,
+        operator: Operator = "combinatorial",
+        weights: Literal["binary", "counts"] = "binary",
+    ) -> None:
+        super().__init__("eigenvalues", "table", "edges")
+        limits.FEATURES.check(num_features or 0)
+
+    @property
+    def eigenvectors(self) -> Tensor:
+        return self.table[:-1]
+
+    @property
+    def landmarks(self) -> Tensor:
+        return self.states
+
+    @torch.no_grad()
+    def fit_graph(self, adjacency: Any) -> Self:
+        """Fit on the states ``0 … n - 1`` of an ``(n, n)`` array, tensor or SciPy sparse matrix of weights."""
+        if isinstance(adjacency, Tensor) and adjacency.layout != torch.strided:
+            adjacency = affinity.to_scipy(adjacency)
+        if not sp.issparse(adjacency):
+            adjacency = as_numbers("adjacency", adjacency)
+        if adjacency.ndim != 2 or adjacency.shape[0] != adjacency.shape[1] or not adjacency.shape[0]:
+            raise ValueError(f"adjacency must be a square matrix, not of shape {adjacency.shape}")
+        matrix = sp.csr_array(adjacency, dtype=np.float64)
+        if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
+            raise ValueError("adjacency must hold finite, non-negative weights")
+        if self.options.operator != "directed" and abs(matrix - matrix.T).max() > 1e-6 * matrix.max():
+            raise ValueError("adjacency is not symmetric; pass A + A.T, or use operator='directed'")
+        self._solve(Sample(torch.arange(matrix.shape[0])[:, None], (), None), matrix)
+        return self
+
+    def split(self, *features: int) -> Tensor:
+        """Number the states ``(n,)`` by the signs of these eigenfunctions; by default the second (1)."""
+        self.require_fitted()
+        return cuts.sign_regions(self.eigenvectors[:, list(features or (1,))])
+
+    def cheeger_ratio(self, inside: Any) -> float:
+        """The cut between the states of the mask ``inside`` and the rest, over the smaller volume."""
+        self.require_fitted()
+        rows, columns = self.edges[:2].round().long()
+        mask = torch.as_tensor(inside, device=self.device).bool()
+        if mask.shape != (len(self.states),):
+            raise ValueError(f"inside must be a mask over the {len(self.states)} states")
+        return cuts.cheeger_ratio(affinity.sparse_matrix(rows, columns, self.edges[2], len(mask)), mask)
+
+    def _fit(self, sample: Sample) -> None:
+        states, place = self._sorted_states(sample)
+        _, source, target = sample.moves("TabularSpectralBasis (unless given fit_graph)").index
+        moved = source != target
+        ends = place[source[moved]].numpy(), place[target[moved]].numpy()
+        matrix = sp.csr_array((np.ones(len(ends[0])), ends), shape=(len(states), len(states)))
+        if self.options.operator != "directed":
+            matrix = matrix + matrix.T
+        self._solve(sample._replace(states=states), matrix.sign() if self.options.weights == "binary" else matrix)
+
+    def _solve(self, sample: Sample, matrix: sp.csr_array) -> None:
+        size = len(sample.states)
+        limits.LANDMARKS.check(size)
+        count = self.options.num_features or (size if size <= COMPLETE else 256)
+        require_states(size, count)
+        # A loop gives a lone state a degree; a directed walk leaves dead ends by teleporting.
+        lone = (matrix.sum(1) == 0) & (self.options.operator != "directed")
+        weights = affinity.from_scipy(matrix + sp.diags_array(lone.astype(float))).to(self.device)
+        spectrum = smoothest(weights, self.options.operator, count)
+        self._finish(
+            sample,
+            rank_roughness(count),
+            {"num_parts": spectrum.num_parts},
+            states=sample.states,
+            eigenvalues=spectrum.values,
+            table=torch.cat([spectrum.vectors, spectrum.vectors.mean(0, keepdim=True)]),
+            edges=torch.stack([part.double() for part in affinity.entries(weights)]),
+        )
+        warn_of_parts(spectrum.num_parts, "gather transitions or add edges between them")
+
+    def _features(self, rows: Tensor) -> Tensor:
+        return self.table.index_select(0, self._lookup(rows))

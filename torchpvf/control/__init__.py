@@ -1,0 +1,1 @@
+"""Learning control on fixed features: the heads and their solvers, the agent, and the RPI loop."""

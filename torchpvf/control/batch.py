@@ -1,0 +1,133 @@
+"""Transitions as a solver sees them: features of the distinct states, and sums over the rows."""
+
+import copy
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torchpvf.bases import Basis
+from torchpvf.control.ranks import ALONE, Ranks
+from torchpvf.data.rows import distinct_rows
+from torchpvf.data.transitions import Transitions
+
+CACHE_BYTES = 1 << 30  # features up to this size are kept; more are recomputed, a block at a time
+BLOCK = 4_096
+
+
+class Batch:
+    """The sums that least squares needs. Each one is over all ranks, whose data stays where it is.
+
+    With ``M`` distinct states, ``N`` rows, ``k`` features and ``A`` actions, counting only actions that occur:
+
+    Attributes:
+        states: ``(M, width)``.
+        source, target, action, reward, alive: ``(N,)``. ``alive`` is 0 where the episode terminated.
+        weight: ``(N,)`` how often each row occurred. Only discrete data has its repeats merged.
+        action_counts: For every action of the agent, those that never occur too.
+    """
+
+    def __init__(self, basis: Basis, data: Transitions, dtype: torch.dtype, ranks: Ranks = ALONE) -> None:
+        self.spaces, labels = data.spaces, data.spaces.labels
+        self.basis, self.dtype, self.ranks, device = basis, dtype, ranks, basis.device
+        states, source, target = data.index
+        columns = [source, target, data.action_index, data.reward, data.terminated]
+        weight = torch.ones(len(data))
+        if basis.discrete:
+            first, number = map(torch.from_numpy, distinct_rows(*(c.numpy()[:, None] for c in columns)))
+            columns, weight = [c[first] for c in columns], number.bincount()
+        self.source, self.target, action, reward, terminated = (c.to(device) for c in columns)
+        self.states, self.weight = states.to(device), weight.to(device, dtype)
+        self.reward, self.alive = reward.to(dtype), (~terminated).to(dtype)
+        self.action_counts = ranks.sum(action.bincount(self.weight.double(), len(labels)))
+        self.seen = self.action_counts > 0
+        self.action = (self.seen.cumsum(0) - 1)[action]
+        self.num_actions, self.size = int(self.seen.sum()), float(self.action_counts.sum())
+        self.pair = self.source * self.num_actions + self.action
+        fits = len(states) * basis.num_features * dtype.itemsize <= CACHE_BYTES
+        self._features = self._compute(self.states) if fits else None
+
+    def rewarded(self, reward: Tensor) -> "Batch":
+        """The same moves with other rewards."""
+        other = copy.copy(self)
+        other.reward = reward.to(self.dtype)
+        return other
+
+    def _compute(self, states: Tensor) -> Tensor:
+        return self.basis(states.to(torch.promote_types(states.dtype, self.dtype))).to(self.dtype)
+
+    def features(self, which: Tensor) -> Tensor:
+        """The features of the states with these numbers."""
+        if self._features is None:
+            return self._compute(self.states[which])
+        return self._features.index_select(0, which)
+
+    def blocks(self, size: int | None = None) -> Iterator[tuple[slice, Tensor]]:
+        """All states' features, ``size`` rows at a time; by default at once if they are in memory."""
+        size = size or (BLOCK if self._features is None else len(self.states))
+        for start in range(0, len(self.states), size):
+            rows = slice(start, start + size)
+            yield rows, self._compute(self.states[rows]) if self._features is None else self._features[rows]
+
+    def values(self, weight: Tensor) -> Tensor:
+        """``(M, A)`` for weights ``(A, k)``."""
+        weight = weight.to(self.dtype)
+        values = weight.new_empty(len(weight), len(self.states))
+        for rows, features in self.blocks():
+            values[:, rows] = weight @ features.T
+        return values.T
+
+    def tally(self, values: Tensor) -> Tensor:
+        """``(M, A)``, the sum of ``values`` ``(N,)`` over this rank's rows of each state and action."""
+        table = values.new_zeros(len(self.states) * self.num_actions)
+        return table.index_add_(0, self.pair, values * self.weight).view(-1, self.num_actions)
+
+    def project(self, table: Tensor) -> Tensor:
+        """``(A, k)``, the sum over states of ``table[s, a] · φ(s)``."""
+        total = table.new_zeros(table.shape[1], self.basis.num_features, dtype=torch.float64)
+        for rows, features in self.blocks(16 * BLOCK):
+            total += table[rows].T @ features
+        return self.ranks.sum(total)
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of ``values`` ``(N,)`` over all rows."""
+        return self.ranks.sum((values * self.weight).sum(dtype=torch.float64)) / self.size
+
+    @cached_property
+    def counts(self) -> Tensor:
+        return self.tally(torch.ones_like(self.weight))
+
+    @cached_property
+    def grams(self) -> Tensor:
+        """``(A, k, k)``, the sum of ``φ(s) φ(s)ᵀ`` over each action's rows."""
+        size = self.basis.num_features
+        grams = self.weight.new_zeros(self.num_actions, size, size, dtype=torch.float64)
+        for rows, features in self.blocks(BLOCK):
+            for gram, counts in zip(grams, self.counts[rows].T, strict=True):
+                used = counts.nonzero()[:, 0]
+                part = features.index_select(0, used).mul_(counts[used, None].sqrt())
+                gram += part.T @ part
+        return self.ranks.sum(grams)
+
+    @cached_property
+    def successor(self) -> Tensor:
+        """``(N,)`` the row that continues each row, or -1. It is found by state, so row order is free."""
+        rows = torch.arange(len(self.source), device=self.source.device)
+        only = rows.new_full((len(self.states),), -1).scatter_(0, self.source, rows)
+        only[self.counts.sum(1) != 1] = -1
+        return torch.where(self.alive > 0, only[self.target], -1)
+
+    def value_bounds(self, gamma: float) -> tuple[float, float]:
+        """No discounted return lies outside these."""
+        low, high = float(self.ranks.min(self.reward.min())), float(self.ranks.max(self.reward.max()))
+        return min(low, 0) / (1 - gamma), max(high, 0) / (1 - gamma)
+
+    def bellman_error(self, q: Tensor, gamma: float) -> float:
+        """The root mean square of ``r + γ max Q(s', ·) - Q(s, a)``."""
+        error = self.reward + gamma * self.alive * q.amax(1)[self.target] - q[self.source, self.action]
+        return float(self.mean(error.double().square()).sqrt())
+
+    def policy_change(self, before: Tensor, after: Tensor) -> float:
+        """The share of rows at whose next state two policies ``(M,)`` differ."""
+        return float(self.mean((before != after)[self.target] * self.alive))

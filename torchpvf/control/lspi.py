@@ -1,0 +1,114 @@
+"""Least-squares policy iteration."""
+
+from types import SimpleNamespace
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from torchpvf import limits
+from torchpvf.bases import Basis
+from torchpvf.control.batch import Batch
+from torchpvf.control.damped import damped_backups
+from torchpvf.control.exact import policy_iteration
+from torchpvf.control.head import LinearHead
+from torchpvf.control.solution import Solution
+from torchpvf.control.table import table_backups
+from torchpvf.options import Count, Fraction, NonNegative, Positive, checked
+
+CONTINUOUS = {"ridge": 0.004, "advantage_ridge": 1.0, "trace_decay": 0.6, "caution": 0.1, "action_caution": 0.0}
+OFFLINE = {"action_caution": 0.1}
+DISCRETE = {"ridge": 1e-4, "advantage_ridge": 1e-3, "trace_decay": 0.0, "softness": 0.0, "caution": 0.0}
+SOFTNESS, FADE = 0.3, 3000
+
+
+class LSPIHead(LinearHead):
+    """Q-values that are linear in the features, learned by least squares.
+
+    Args:
+        gamma: The discount.
+        solver: ``"exact"`` is LSPI as published: policy iteration with LSTDQ. ``"damped"`` takes many small
+            least-squares backups instead, and is far steadier.
+        ridge: Exact: added to the diagonal; by default just enough to solve. Damped: the penalty on the
+            roughness of what the actions have in common. Penalties count against sums, not means.
+        max_iterations: Exact: 30. Damped: 30 from earlier Q-values, else 300; more for discrete states.
+        tolerance: Exact: stop when ``‖w - w'‖²`` is at most this. Damped: when no Q-value moves by more than
+            this share of the largest.
+        advantage_ridge: Damped: the penalty on the roughness of the differences between actions.
+        trace_decay: Damped: λ of the λ-returns.
+        softness: Damped: the weight of the mean over actions beside the maximum. It keeps a slope where
+            values saturate. By default it fades as the data grows.
+        caution: Damped: how far the values of unfamiliar states are pulled down.
+        action_caution: Damped: the same for actions that are rare in a state. By default only offline.
+        max_samples: Damped: a round of training solves on this many transitions, drawn anew from all there
+            are. Offline, the solution is then refined on ever more, up to all.
+
+    Discrete states get no λ, softness or caution by default, and a complete basis gets no penalty either.
+
+    Attributes:
+        weight, bias: ``(num_actions, num_features)`` and ``(num_actions,)``.
+        report: How the last solve ended.
+    """
+
+    @checked
+    def __init__(
+        self,
+        gamma: Fraction = 0.99,
+        *,
+        solver: Literal["damped", "exact"] = "damped",
+        ridge: NonNegative | None = None,
+        max_iterations: Count | None = None,
+        tolerance: NonNegative | None = None,
+        advantage_ridge: Positive | None = None,
+        trace_decay: Fraction | None = None,
+        softness: Fraction | None = None,
+        caution: NonNegative | None = None,
+        action_caution: NonNegative | None = None,
+        max_samples: Count = 30_000,
+    ) -> None:
+        super().__init__()
+        if gamma == 1 and solver == "damped":
+            raise ValueError("gamma=1 needs solver='exact'; the damped solver takes gamma below 1")
+
+    def check_size(self, num_features: int, num_actions: int) -> None:
+        limit = limits.EXACT_WEIGHTS if self.options.solver == "exact" else limits.WEIGHTS
+        limit.check(num_features * num_actions)
+
+    def sample_limit(self, basis: Basis) -> int | None:
+        return None if self.options.solver == "exact" or basis.discrete else self.options.max_samples
+
+    def _precision(self, basis: Basis) -> torch.dtype:
+        return torch.float64 if self.options.solver == "exact" or basis.discrete else torch.float32
+
+    def _solve(self, batch: Batch, start: Tensor | None, offline: bool) -> Solution:
+        options, basis = self.options, batch.basis
+        if options.solver == "exact":
+            return policy_iteration(
+                batch,
+                start,
+                gamma=options.gamma,
+                ridge=options.ridge,
+                max_iterations=options.max_iterations or 30,
+                tolerance=options.tolerance or 0.0,
+            )
+        given = {name: value for name, value in vars(options).items() if value is not None}
+        if is_complete(basis) and not given.keys() & {*CONTINUOUS, "softness"}:
+            return table_backups(batch, start, gamma=self.gamma, max_iterations=options.max_iterations or 50_000)
+        if basis.discrete:
+            backups = 2000 if start is None else 200
+        else:  # a pass over very many rows is costly, and only refines what fewer rows have found
+            backups = 300 if start is None else min(max(round(6e6 / batch.size), 3), 30)
+        defaults = {
+            **CONTINUOUS,
+            **(OFFLINE if offline else {}),
+            "softness": SOFTNESS / (1 + batch.size / FADE),
+            "max_iterations": backups,
+            "tolerance": 1e-6,
+            **(DISCRETE if basis.discrete else {}),
+        }
+        return damped_backups(batch, start, SimpleNamespace(**{**defaults, **given}))
+
+
+def is_complete(basis: Basis) -> bool:
+    """Whether the basis has a feature for each of its discrete states."""
+    return basis.discrete and basis.num_features >= len(basis.states)  # type: ignore[arg-type]

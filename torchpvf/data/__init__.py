@@ -1,0 +1,1 @@
+"""Experience: what it is, how it is collected, and how it is read from files."""

@@ -1,0 +1,1 @@
+"""Pure tensor functions: scaling, landmarks, affinities, Laplacians and their eigenvectors."""

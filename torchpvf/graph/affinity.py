@@ -1,0 +1,148 @@
+"""Edges and weights. One ``GraphSpec`` gives the rows of the graph and the row of any new state."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from torch import Tensor
+
+from torchpvf import limits
+from torchpvf.graph.neighbors import Locator
+
+Edges = Literal["full", "knn", "radius", "transitions"]
+Weights = Literal["binary", "gaussian", "self_tuning"]
+Symmetrize = Literal["sum", "wwt", "wtw"]
+
+TIE = 1 + 1e-5  # squared distances this close count as equal, so rounding cannot add or drop an edge
+TINY = 1e-9
+
+
+@dataclass(frozen=True)
+class GraphSpec:
+    """The rule for the directed weight ``K(x, y)``, and for making it symmetric. Lengths are squared."""
+
+    edges: Edges
+    weights: Weights
+    symmetrize: Symmetrize
+    num_neighbors: int
+    squared_radius: float
+    bandwidth: float
+
+    def log_weights(self, distances: Tensor, spacing: Tensor, reach: Tensor, way: str | None = None) -> Tensor:
+        """Log weights between states and landmarks, ``-inf`` where there is no edge.
+
+        Args:
+            distances: ``(n, m)`` squared distances. A landmark is its own nearest, so it has a self-loop.
+            spacing, reach: Each landmark's ``local_scales``.
+            way: ``"wwt"`` for ``K(x, y)``, ``"wtw"`` for ``K(y, x)``, ``"sum"`` for both. By default the
+                first hop of this graph's symmetrisation.
+        """
+        way = way or self.symmetrize
+        if self.weights == "self_tuning" or (self.edges == "knn" and way != "wtw"):
+            own = distances.topk(self.num_neighbors + 1, largest=False, sorted=False).values
+            own = own.amax(1, keepdim=True)
+        if self.weights == "gaussian":
+            logs = distances * (-1 / self.bandwidth)
+        elif self.weights == "self_tuning":
+            logs = -distances / (own.clamp_min(1e-30) * spacing).sqrt()
+        else:
+            logs = torch.zeros_like(distances)
+        if self.edges == "full":
+            return logs
+        if self.edges == "knn" and way != "wtw":
+            linked = distances <= own * TIE
+            if way == "sum":
+                incoming = distances <= reach
+                logs = logs.add((linked & incoming).to(logs.dtype), alpha=float(np.log(2)))
+                linked = linked | incoming
+        else:  # a state out of everyone's reach holds on to its nearest landmark
+            limit = reach if self.edges == "knn" else self.squared_radius * TIE
+            linked = (distances <= limit) | (distances == distances.amin(1, keepdim=True))
+        return logs.masked_fill(~linked, -torch.inf)
+
+
+def local_scales(nearest: Tensor, num_neighbors: int) -> tuple[Tensor, Tensor]:
+    """Each landmark's ``spacing`` and ``reach``, from its ascending squared distances ``(m, more than k)``.
+
+    The spacing is the distance to the k-th neighbour. The reach lies midway to the next landmark beyond, so
+    that a small move from a landmark keeps the edges that point at it.
+    """
+    spacing = nearest[:, num_neighbors].clamp_min(TINY * float(nearest.max()))
+    beyond = nearest.masked_fill(nearest <= spacing[:, None] * TIE, torch.inf).amin(1)
+    return spacing, torch.where(beyond.isfinite(), (spacing * TIE + beyond) / 2, spacing * TIE)
+
+
+def point_graph(
+    spec: GraphSpec, distances: Tensor, table: Tensor | None, spacing: Tensor, reach: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """The symmetric weights ``W`` among landmarks and, for ``WWᵀ`` and ``WᵀW``, the second hop.
+
+    ``distances`` are to all landmarks, which gives dense matrices, or to those in the neighbour ``table``,
+    which gives sparse ones. The second hop ``T`` turns a first-hop row into a row of ``W``.
+    """
+    if table is None:
+        directed = spec.log_weights(distances, spacing, reach, "wwt").exp()
+    else:
+        weights = spec.log_weights(distances, spacing[table], reach[table], "wwt").exp()
+        rows, places = weights.nonzero(as_tuple=True)
+        directed = sparse_matrix(rows, table[rows, places], weights[rows, places], len(table))
+    # Only k-nearest-neighbour edges need adding up; the others are symmetric already.
+    return symmetrized(directed, spec.symmetrize, 1.0 if spec.edges == "knn" else 0.5)
+
+
+def symmetrized(directed: Tensor, symmetrize: Symmetrize, share: float) -> tuple[Tensor, Tensor | None]:
+    """``share·(K + Kᵀ)``, ``KKᵀ`` or ``KᵀK``, and for the last two the second hop."""
+    if symmetrize == "sum":
+        if not directed.is_sparse:
+            return (directed + directed.T) * share, None
+        rows, columns, values = entries(directed)
+        both = torch.cat([rows, columns]), torch.cat([columns, rows]), (values * share).repeat(2)
+        return sparse_matrix(*both, len(directed)), None
+    second = directed.t() if symmetrize == "wwt" else directed
+    if not directed.is_sparse:
+        return second.T @ second, second
+    hop = to_scipy(second)
+    return from_scipy(hop.T @ hop).to(second.device), second
+
+
+def radius_table(locator: Locator, squared_radius: float, at_least: int) -> tuple[Tensor, Tensor]:
+    """Squared distances to and indices of enough neighbours to hold every landmark's ball."""
+    sizes = locator.tree.query_ball_point(locator.tree.data, (squared_radius * TIE) ** 0.5, return_length=True)
+    width = min(max(2 * int(sizes.max()), at_least), len(sizes))
+    limits.EDGES.check(width * len(sizes))
+    return locator.k_nearest(locator.points, width)
+
+
+def with_reverse_edges(table: Tensor, distances: Tensor, reach: Tensor) -> Tensor:
+    """Make room in each row of a k-NN table for the far landmarks that count that row as a neighbour."""
+    far, places = ((distances <= reach[:, None]) & (distances > distances[:, -1][table] * TIE)).nonzero().T
+    rows, order = table[far, places].sort(stable=True)
+    rank = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
+    extra = table.new_full((len(table), int(rank.max()) + 1 if len(rows) else 0), len(table))
+    extra[rows, rank] = far[order]
+    return torch.cat([table, extra], 1)
+
+
+def sparse_matrix(rows: Tensor, columns: Tensor, values: Tensor, size: int) -> Tensor:
+    """A square sparse matrix; repeated entries add up."""
+    return torch.sparse_coo_tensor(torch.stack([rows, columns]), values, (size, size), check_invariants=False)
+
+
+def entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows, columns and values of a dense or sparse matrix. An entry may come in several parts."""
+    sparse = matrix.to_sparse_coo()
+    rows, columns = sparse._indices()
+    return rows, columns, sparse._values()
+
+
+def to_scipy(matrix: Tensor) -> sp.csr_array:
+    rows, columns, values = (part.cpu().numpy() for part in entries(matrix))
+    return sp.csr_array((values, (rows, columns)), shape=tuple(matrix.shape))
+
+
+def from_scipy(matrix: sp.sparray) -> Tensor:
+    coo = matrix.tocoo()
+    rows, columns = (torch.from_numpy(index.astype(np.int64)) for index in (coo.row, coo.col))
+    return sparse_matrix(rows, columns, torch.from_numpy(coo.data.astype(np.float64)), coo.shape[0])

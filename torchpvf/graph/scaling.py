@@ -1,0 +1,66 @@
+"""Putting observations into coordinates where distance means something."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+Scaling = Literal["robust", "standard", "none"] | list[float]
+
+SQUASH = 6.0  # robust scaling flattens out this many spreads from the median
+
+
+def fit_scaling(states: Tensor, scaling: str | Sequence[float]) -> tuple[Tensor, Tensor]:
+    """The ``center`` and ``factor`` of each column of ``states`` ``(n, d)``, for ``rescale``.
+
+    Robust scaling measures spread between percentiles, so outliers do not set it. A rare flag has no such
+    spread and takes its standard deviation. A constant column gets the factor zero.
+    """
+    if not isinstance(scaling, str):
+        if len(scaling) != states.shape[1]:
+            raise ValueError(f"scaling has {len(scaling)} factors for {states.shape[1]} dimensions")
+        return states.mean(0), states.new_tensor(scaling)
+    if scaling == "none":
+        return states.mean(0), torch.ones_like(states[0])
+    center, spread = states.mean(0), states.std(0, correction=0)
+    if scaling == "robust":
+        ranks = (states.new_tensor([0.01, 0.16, 0.5, 0.84, 0.99]) * (len(states) - 1)).round().long()
+        lowest, low, center, high, highest = states.sort(0).values[ranks]
+        bulk = torch.maximum((high - low) / 2, (highest - lowest) / 9)
+        spread = torch.where(bulk > 0, bulk, spread)
+    return center, torch.where(states.amax(0) > states.amin(0), 1 / spread, 0)
+
+
+def rescale(states: Tensor, center: Tensor, factor: Tensor, squash: bool) -> Tensor:
+    """``(states - center)·factor``; with ``squash``, bent by a tanh so that heavy tails stay in reach."""
+    scaled = (states - center) * factor
+    return torch.tanh(scaled / SQUASH) * SQUASH if squash else scaled
+
+
+def metric_from_gradients(gradients: Tensor, previous: Tensor | None = None) -> Tensor:
+    """How much each direction matters to Q, from its gradients ``(n, actions, d)``.
+
+    Returns the mean outer product ``(d, d)`` of the gradients of the value and of the advantages, in equal
+    parts and with trace ``d``, averaged with the ``previous`` one.
+    """
+    value = gradients.mean(1)
+    advantages = (gradients - value[:, None]).flatten(0, 1)
+    width = value.shape[1]
+    relevance = torch.eye(width).to(value) * 1e-9
+    for part in (value, advantages):
+        relevance += part.T @ part / part.square().sum().clamp_min(1e-300)
+    relevance *= width / relevance.trace()
+    return relevance if previous is None else (relevance + previous) / 2
+
+
+def stretch(relevance: Tensor) -> Tensor:
+    """The linear map ``(d, d)`` that stretches space along the directions that matter.
+
+    The root and the floor keep every direction in view, since one that does not matter yet may do so later.
+    """
+    strength, directions = torch.linalg.eigh(relevance)
+    return (directions * (strength.clamp_min(0) + FLOOR) ** POWER) @ directions.T
+
+
+FLOOR, POWER = 0.08, 0.35

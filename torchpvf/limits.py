@@ -1,0 +1,38 @@
+"""Size limits. Input past one is refused before any work is done, with the way out."""
+
+from typing import NamedTuple
+
+
+class Limit(NamedTuple):
+    what: str
+    most: int
+    way_out: str
+
+    def check(self, size: int) -> None:
+        if size > self.most:
+            raise ValueError(f"{self.what} is {size:,}, over the limit of {self.most:,}; {self.way_out}")
+
+
+OBSERVATION_WIDTH = Limit(
+    "the observation width",
+    512,
+    "for images and other wide observations use NeuralLaplacianBasis (--basis neural), "
+    "or wrap the environment to give a short state vector",
+)
+LANDMARKS = Limit("num_landmarks", 4_000_000, "use fewer landmarks")
+DENSE_NODES = Limit(
+    "the number of nodes in a dense graph (edges='full', operator='directed', wavelets or a full spectrum)",
+    8_192,
+    "lower num_landmarks, or use edges='knn' with an undirected operator and fewer features",
+)
+EDGES = Limit("the graph's neighbour table", 200_000_000, "lower radius, num_neighbors or num_landmarks")
+EIGENVECTORS = Limit("landmarks × features", 250_000_000, "lower num_features or num_landmarks")
+FEATURES = Limit("the number of features", 8_192, "lower the basis's size or order")
+EXACT_WEIGHTS = Limit("features × actions", 12_000, "use solver='damped', fewer features or fewer actions")
+WEIGHTS = Limit("features × actions", 65_536, "use fewer features, or fewer actions (--action_bins)")
+ACTIONS = Limit(
+    "the number of actions", 256, "lower action_bins (--action_bins), or control fewer action dimensions"
+)
+TABLE_CELLS = Limit(
+    "the table's rows × columns", 1_000_000_000, "train on a part of it, or shard it over several machines"
+)

@@ -1,0 +1,74 @@
+"""Arguments checked against their annotations, whether they come from Python, YAML or flags."""
+
+import difflib
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from types import SimpleNamespace
+from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
+
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+
+@functools.cache
+def _adapter(hint: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
+
+
+@functools.cache
+def _hints(function: Callable[..., Any]) -> dict[str, Any]:
+    return get_type_hints(function, include_extras=True)
+
+
+def convert(name: str, value: Any, hint: Any) -> Any:
+    """Return ``value`` as the type ``hint`` (``"1e-5"`` becomes a float), or raise ``ValueError``."""
+    try:
+        return _adapter(hint).validate_python(value)
+    except ValidationError as error:
+        reasons = dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in error.errors())
+        raise ValueError(f"{name}={value!r:.60} is not valid; expected: {'; or '.join(reasons)}") from None
+
+
+def checked(init: Callable[P, None]) -> Callable[P, None]:
+    """Decorate ``__init__`` to check its arguments and keep them, defaults included, in ``self.options``."""
+    signature = inspect.signature(init)
+
+    @functools.wraps(init)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:
+        bound = signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        self = bound.arguments.pop("self")
+        options = {name: convert(name, value, _hints(init)[name]) for name, value in bound.arguments.items()}
+        self.options = SimpleNamespace(**options)
+        init(self, **options)  # type: ignore[arg-type, call-arg]
+
+    return wrapper
+
+
+def refuse_unknown(names: Iterable[str], known: Iterable[str], prefix: str = "") -> None:
+    """Raise ``ValueError`` on the first name that is not known, suggesting the nearest one."""
+    known = list(known)
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name).lower(), known, n=1)
+            hint = f"did you mean '{prefix}{close[0]}'?" if close else f"choose from {', '.join(known)}"
+            raise ValueError(f"unknown setting '{prefix}{name}'; {hint}")
+
+
+def build(cls: Callable[..., T], settings: Mapping[str, Any], section: str = "") -> T:
+    """Call ``cls(**settings)``, naming the configuration's ``section`` in any complaint."""
+    prefix = f"{section}." if section else ""
+    refuse_unknown(settings, inspect.signature(cls).parameters, prefix)
+    try:
+        return cls(**settings)
+    except ValueError as error:
+        raise ValueError(f"{prefix}{error}") from None
