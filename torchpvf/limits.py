@@ -30,9 +30,8 @@ EIGENVECTORS = Limit("landmarks × features", 250_000_000, "lower num_features o
 FEATURES = Limit("the number of features", 8_192, "lower the basis's size or order")
 EXACT_WEIGHTS = Limit("features × actions", 12_000, "use solver='damped', fewer features or fewer actions")
 WEIGHTS = Limit("features × actions", 65_536, "use fewer features, or fewer actions (--action_bins)")
-ACTIONS = Limit(
-    "the number of actions", 256, "lower action_bins (--action_bins), or control fewer action dimensions"
-)
+ACTIONS = Limit("the number of actions", 256, "lower action_bins (--action_bins), or control fewer action dimensions")
 TABLE_CELLS = Limit(
     "the table's rows × columns", 1_000_000_000, "train on a part of it, or shard it over several machines"
 )
+FILE_BYTES = Limit("the file's size in bytes", 8 << 30, "convert it to Parquet, or train on a part of it")

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
@@ -72,3 +73,11 @@ def build(cls: Callable[..., T], settings: Mapping[str, Any], section: str = "")
         return cls(**settings)
     except ValueError as error:
         raise ValueError(f"{prefix}{error}") from None
+
+
+def optional_import(module: str, extra: str) -> Any:
+    """Import a module that one of the package's extras provides."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(f"{error}; install torchpvf's '{extra}' extra: pip install '.[{extra}]'") from error

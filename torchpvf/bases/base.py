@@ -113,6 +113,11 @@ class Basis(Fitted):
                 out.copy_(self._features(part))
         return features if len(lead) == 1 else features.reshape(*lead, features.shape[1])
 
+    def features_of(self, rows: np.ndarray) -> np.ndarray:
+        """The float64 features of a few flat observations ``(n, width)``: unchecked, and so with little delay."""
+        with torch.inference_mode():
+            return self._features(torch.as_tensor(rows, dtype=torch.float64, device=self.device)).cpu().numpy()
+
     def _rows(self, obs: Any) -> tuple[Tensor, torch.Size]:
         """``obs`` as ``(n, width)``, and its leading shape."""
         shape = self.obs_shape

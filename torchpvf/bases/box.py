@@ -56,4 +56,11 @@ class SeriesBasis(BoxBasis):
                 if raised[axis] <= (math.inf if most is None else most):
                     heapq.heappush(heap, (sum(n**power for n in raised), raised, place))
         facts = {"highest": max(map(max, orders))}
-        self._finish(sample, rank_roughness(len(orders)), facts, middle=middle, factor=factor, orders=torch.tensor(orders))
+        self._finish(
+            sample,
+            rank_roughness(len(orders)),
+            facts,
+            middle=middle,
+            factor=factor,
+            orders=torch.tensor(orders),
+        )

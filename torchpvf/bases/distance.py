@@ -22,14 +22,18 @@ def spectral_distance(basis: Basis, a: Any, b: Any, *, time: float | None = None
         >>> spectral_distance(path, 0, [0, 1, 2]).square().round()
         tensor([0., 3., 6.])
     """
+    scales = distance_scales(basis, time)
+    difference = basis(a) - basis(b)
+    return torch.linalg.vector_norm(difference * scales.to(difference.dtype), dim=-1)
+
+
+def distance_scales(basis: Basis, time: float | None) -> Tensor:
+    """The factor on each feature that makes Euclidean distance the spectral one."""
     basis.require_fitted()
-    eigenvalues = getattr(basis, "eigenvalues", None)
+    eigenvalues: Tensor | None = getattr(basis, "eigenvalues", None)
     if eigenvalues is None:
         raise ValueError(f"basis is a {type(basis).__name__}, which has no eigenvalues; use a spectral one")
-    if convert("time", time, NonNegative | None) is None:
-        positive = eigenvalues[eigenvalues > 1e-12]
-        scale = eigenvalues.clamp_min(0.01 * positive.min() if len(positive) else 1.0).rsqrt()
-    else:
-        scale = (-eigenvalues * time).exp()
-    difference = basis(a) - basis(b)
-    return torch.linalg.vector_norm(difference * scale.to(difference.dtype), dim=-1)
+    if time is not None:
+        return (-eigenvalues * convert("time", time, NonNegative)).exp()
+    positive = eigenvalues[eigenvalues > 1e-12]
+    return eigenvalues.clamp_min(0.01 * float(positive.min()) if len(positive) else 1.0).rsqrt()

@@ -16,7 +16,7 @@ from torchpvf.graph.neighbors import Locator, squared_distances
 
 ALL_PAIRS = 600  # up to this many landmarks, a state is compared with every one
 TABLE_WIDTH = 2.5  # past it, with this many times num_neighbors around its nearest landmark
-BANDWIDTH = 3.5  # times the median squared distance to the k-th neighbour
+BANDWIDTH = 4.5  # times the median squared distance to the k-th neighbour
 MAX_ANCHORS = 200_000
 
 

@@ -147,7 +147,10 @@ class SpectralBasis(GraphBasis):
 
     def _is_smooth(self, scaffold: Scaffold) -> bool:
         spec, operator = scaffold.graph.spec, self.options.operator
-        return (spec.edges, spec.weights) == ("full", "gaussian") and operator not in ("combinatorial", "directed")
+        return (spec.edges, spec.weights) == ("full", "gaussian") and operator not in (
+            "combinatorial",
+            "directed",
+        )
 
     def _keep(self, sample: Sample, scaffold: Scaffold, spectrum: Spectrum, relevance: Tensor | None) -> None:
         operator, degree = self.options.operator, row_sums(scaffold.weights)

@@ -118,11 +118,6 @@ class LinearAgent(Fitted):
     def _q(self, rows: Tensor) -> Tensor:
         return torch.addmm(self.head.bias, self.basis._features(rows.double()), self.head.weight.T)
 
-    def features(self, rows: np.ndarray) -> np.ndarray:
-        """The float64 features of a few flat observations ``(n, width)``, unchecked and so with little delay."""
-        with torch.inference_mode():
-            return self.basis._features(torch.as_tensor(rows, dtype=torch.float64, device=self.device)).cpu().numpy()
-
     def choose(self, rows: np.ndarray) -> np.ndarray:
         """The greedy action's position in ``spaces.labels``, for flat observations ``(n, width)``."""
         with torch.inference_mode():

@@ -61,7 +61,7 @@ def damped_backups(batch: Batch, start: Tensor | None, options: SimpleNamespace)
     return Solution(weight, offset, status, iteration, batch.policy_change(before.max(1).indices, q.max(1).indices))
 
 
-CUT = 0.55
+CUT = 0.6
 
 
 def _penalty(batch: Batch, q: Tensor, doubt: Tensor) -> Tensor:

@@ -16,7 +16,13 @@ class _Iterate(NamedTuple):
 
 
 def policy_iteration(
-    batch: Batch, start: Tensor | None, *, gamma: float, ridge: float | None, max_iterations: int, tolerance: float
+    batch: Batch,
+    start: Tensor | None,
+    *,
+    gamma: float,
+    ridge: float | None,
+    max_iterations: int,
+    tolerance: float,
 ) -> Solution:
     """Repeat ``A w = b`` for the greedy policy ``π`` of the last weights::
 
@@ -41,7 +47,9 @@ def policy_iteration(
     key = int(batch.ranks.sum((salt * policy).sum()))
     while True:
         _move_rows(batch, cross, evaluated, policy)
-        solved, singular = torch.linalg.solve_ex(torch.add(fixed, batch.ranks.sum(cross).view_as(fixed), alpha=-gamma), b)
+        solved, singular = torch.linalg.solve_ex(
+            torch.add(fixed, batch.ranks.sum(cross).view_as(fixed), alpha=-gamma), b
+        )
         if singular or not solved.isfinite().all():
             raise ValueError("the LSTDQ system is singular; raise ridge, or use fewer features")
         moved = float((solved - weight.flatten()).square().sum())
@@ -71,7 +79,9 @@ def _move_rows(batch: Batch, cross: Tensor, old: Tensor, new: Tensor) -> None:
     for kind, group in zip(kinds.tolist(), rows[order].split(counts.tolist()), strict=True):
         action, was, now = kind // base**2, kind // base % base - 1, kind % base
         for part in group.split(BLOCK // 4):
-            product = batch.features(batch.source[part]).mul_(batch.weight[part, None]).T @ batch.features(batch.target[part])
+            product = batch.features(batch.source[part]).mul_(batch.weight[part, None]).T @ batch.features(
+                batch.target[part]
+            )
             cross[action, :, now] += product
             if was >= 0:
                 cross[action, :, was] -= product

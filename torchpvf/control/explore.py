@@ -15,7 +15,7 @@ from torchpvf.control.table import table_backups
 from torchpvf.options import Count, Fraction, checked
 
 FIRST_ROUND, ROUND_GROWTH, LONGEST_ROUND = 250, 0.2, 4_000
-EPSILON, EPSILON_FADE, LEAST_EPSILON = 0.18, 3_000, 0.01
+EPSILON, EPSILON_FADE, LEAST_EPSILON = 0.18, 2_000, 0.01
 SCOUT_EPSILON = 0.2
 
 
@@ -40,7 +40,7 @@ class Exploration:
         *,
         num_envs: Count = 4,
         epsilon: Fraction | None = None,
-        max_hold: Count = 12,
+        max_hold: Count = 8,
         round_steps: Count | None = None,
         num_walks: Count | None = None,
         walk_length: Count | None = None,
@@ -90,7 +90,7 @@ class Behavior:
         holding = self.left[:count] >= 0
         if holding.all():
             return self.held[:count].copy()
-        q = (self.weights[:count] @ self.agent.features(obs)[:, :, None])[:, :, 0] + self.biases[:count]
+        q = (self.weights[:count] @ self.agent.basis.features_of(obs)[:, :, None])[:, :, 0] + self.biases[:count]
         return np.where(holding, self.held[:count], q.argmax(1))
 
 

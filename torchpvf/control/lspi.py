@@ -16,7 +16,13 @@ from torchpvf.control.solution import Solution
 from torchpvf.control.table import table_backups
 from torchpvf.options import Count, Fraction, NonNegative, Positive, checked
 
-CONTINUOUS = {"ridge": 0.004, "advantage_ridge": 1.0, "trace_decay": 0.6, "caution": 0.1, "action_caution": 0.0}
+CONTINUOUS = {
+    "ridge": 0.004,
+    "advantage_ridge": 1.0,
+    "trace_decay": 0.6,
+    "caution": 0.1,
+    "action_caution": 0.0,
+}
 OFFLINE = {"action_caution": 0.1}
 DISCRETE = {"ridge": 1e-4, "advantage_ridge": 1e-3, "trace_decay": 0.0, "softness": 0.0, "caution": 0.0}
 SOFTNESS, FADE = 0.3, 3000

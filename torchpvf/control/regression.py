@@ -64,9 +64,7 @@ def _inverse(matrix: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def fit_values(
-    basis: Basis, states: Any, values: Any, *, ridge: float = 0.0, num_terms: int | None = None
-) -> Tensor:
+def fit_values(basis: Basis, states: Any, values: Any, *, ridge: float = 0.0, num_terms: int | None = None) -> Tensor:
     """Weights ``(num_features,)`` such that ``basis(states) @ weights`` approximates ``values``.
 
     The values may be noisy and cover only some of the states (Mahadevan, 2005).

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchpvf.bases import Basis, SpectralBasis, TabularSpectralBasis
+from torchpvf.bases import BASES, Basis
 from torchpvf.bases.base import TooFewStatesError
 from torchpvf.control.agent import LinearAgent, has_signal
 from torchpvf.control.batch import Batch
@@ -26,8 +26,8 @@ from torchpvf.options import Count, Natural, convert
 OFFLINE_ROUNDS = 8
 
 
-def default_basis(spaces: Spaces) -> Basis:
-    return TabularSpectralBasis() if spaces.discrete else SpectralBasis()
+def default_basis_name(spaces: Spaces) -> str:
+    return "tabular" if spaces.discrete else "spectral"
 
 
 class RPI:
@@ -46,11 +46,10 @@ class RPI:
         basis: Basis | None,
         head: LinearHead | None,
         seed: int,
-        ranks: Ranks,
         device: torch.device | str | None,
     ) -> None:
-        self.seed, self.ranks = convert("seed", seed, Natural), ranks
-        self.agent = LinearAgent(copy.deepcopy(basis or default_basis(spaces)), copy.deepcopy(head))
+        self.seed, self.ranks = convert("seed", seed, Natural), ALONE
+        self.agent = LinearAgent(copy.deepcopy(basis or BASES[default_basis_name(spaces)]()), copy.deepcopy(head))
         self.agent.to(device or self.agent.basis.device)
         self.agent.check_size(spaces)
         self.keep_basis = self.agent.basis.fitted
@@ -61,6 +60,10 @@ class RPI:
     @property
     def done(self) -> bool:
         raise NotImplementedError
+
+    def join(self, ranks: Ranks) -> None:
+        """Take part in a data-parallel run. Call this before the first round."""
+        self.ranks = ranks
 
     def rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.round, self.ranks.rank, purpose])
@@ -130,16 +133,18 @@ class OnlineRPI(RPI):
         head: LinearHead | None = None,
         exploration: Exploration | None = None,
         seed: int = 0,
-        ranks: Ranks = ALONE,
         device: torch.device | str | None = None,
     ) -> None:
-        super().__init__(pool.spaces, basis, head, seed, ranks, device)
+        super().__init__(pool.spaces, basis, head, seed, device)
         self.pool, self.exploration = pool, exploration or Exploration()
         self.total_steps = convert("total_steps", total_steps, Count)
         self.scout_share, self.scout_weight = 0.0, torch.empty(0)
         self._walker: Walker | None = None
-        if self.total_steps < ranks.size:
-            raise ValueError(f"total_steps={total_steps} leaves some of the {ranks.size} processes no step")
+
+    def join(self, ranks: Ranks) -> None:
+        super().join(ranks)
+        if min(self.total_steps, self.exploration.options.num_walks or self.total_steps) < ranks.size:
+            raise ValueError(f"total_steps and num_walks must be at least the {ranks.size} processes")
 
     @property
     def done(self) -> bool:
@@ -205,24 +210,28 @@ class OfflineRPI(RPI):
     def __init__(
         self,
         data: Transitions,
-        num_rounds: int | None = None,
         *,
         basis: Basis | None = None,
         head: LinearHead | None = None,
         seed: int = 0,
-        ranks: Ranks = ALONE,
         device: torch.device | str | None = None,
     ) -> None:
-        super().__init__(data.spaces, basis, head, seed, ranks, device)
-        basis = self.agent.basis
-        if not (self.keep_basis or basis.adapts):  # nothing will change it, so fit it once, on every row
-            if ranks.rank == 0:
-                basis.fit(data)
-            self.agent.share_basis(ranks)
-            self.keep_basis = True
-        self.num_rounds = convert("num_rounds", num_rounds, Count | None) or (1 if self.keep_basis else OFFLINE_ROUNDS)
-        bounds = np.linspace(0, len(data), ranks.size + 1).astype(int)[ranks.rank : ranks.rank + 2]
-        self.data, self.steps = data[slice(*bounds)] if ranks.size > 1 else data, len(data)
+        super().__init__(data.spaces, basis, head, seed, device)
+        adapts = self.agent.basis.adapts and not self.keep_basis and self.agent.head.sample_limit(self.agent.basis)
+        self.num_rounds = OFFLINE_ROUNDS if adapts else 1
+        self.data, self.steps = data, len(data)
+        self._whole = None if adapts else data
+
+    def join(self, ranks: Ranks) -> None:
+        super().join(ranks)
+        assert self.data is not None
+        if ranks.size > 1:
+            bounds = np.linspace(0, len(self.data), ranks.size + 1).astype(int)
+            self.data = self.data[bounds[ranks.rank] : bounds[ranks.rank + 1]]
+
+    def _refit_basis(self, data: Transitions) -> bool:
+        whole, self._whole = self._whole, None  # a basis that is fitted only once sees every row
+        return super()._refit_basis(whole or data)
 
     @property
     def done(self) -> bool:

@@ -67,13 +67,13 @@ class EnvPool:
         obs, reward, ended, cut = map(np.array, zip(*rows, strict=True))
         return obs, reward.reshape(len(rows)), ended, cut
 
-    def for_episodes(self) -> "EnvPool | NativePool":
+    def for_episodes(self, num_episodes: int) -> "EnvPool | NativePool":
         """The fastest way to run one episode in each of many copies."""
         spec = self.envs[0].spec
-        if isinstance(self.env, str) and spec is not None and spec.vector_entry_point is not None:
-            # Gymnasium's own vectorised CartPole and ours are known to match their single versions.
-            if str(spec.vector_entry_point).startswith(("torchpvf.", "gymnasium.envs.classic_control.")):
-                return NativePool(self.env, self.env_kwargs)
+        # Gymnasium's own vectorised CartPole and ours are known to match their single versions.
+        known = spec and str(spec.vector_entry_point).startswith(("torchpvf.", "gymnasium.envs.classic_control."))
+        if known and isinstance(self.env, str) and num_episodes >= 4:
+            return NativePool(self.env, self.env_kwargs)
         return self
 
     def close(self) -> None:

@@ -87,7 +87,7 @@ def run_episodes(
     pool: EnvPool, choose: Chooser, num_episodes: int, rng: np.random.Generator, cap: int | None
 ) -> Iterator[Record]:
     """Run whole episodes, many at a time. ``Record.stream`` is the episode's number."""
-    envs = pool.for_episodes()
+    envs = pool.for_episodes(num_episodes)
     cap = cap or pool.time_limit or EPISODE_CAP
     size = envs.grow(min(num_episodes, MAX_COPIES if envs is pool else 1024))
     for first in range(0, num_episodes, size):
@@ -145,7 +145,7 @@ def collect(
     cap = convert("max_episode_steps", max_episode_steps, Count | None)
     rng = np.random.default_rng(convert("seed", seed, Natural))
     with closing(EnvPool(env, env_kwargs, action_bins)) as pool:
-        choose = _chooser(policy, pool, convert("epsilon", epsilon, Fraction), rng)
+        choose = policy_chooser(policy, pool, convert("epsilon", epsilon, Fraction), rng)
         if num_steps is None:
             count = convert("num_episodes", num_episodes, Count)
             return to_transitions(list(run_episodes(pool, choose, count, rng, cap)), pool.spaces)
@@ -173,7 +173,7 @@ def evaluate(
     rng = np.random.default_rng(convert("seed", seed, Natural))
     result = Evaluation(np.zeros(count), np.zeros(count, int), np.zeros(count, bool))
     with closing(EnvPool(env, env_kwargs)) as pool:
-        for step in run_episodes(pool, _chooser(agent, pool, 0.0, rng), count, rng, cap):
+        for step in run_episodes(pool, policy_chooser(agent, pool, 0.0, rng), count, rng, cap):
             result.returns[step.stream] += step.reward
             result.lengths[step.stream] += 1
             result.terminated[step.stream] = step.terminated
@@ -184,7 +184,7 @@ def random_chooser(num_actions: int, rng: np.random.Generator) -> Chooser:
     return lambda obs, which: (rng.random(len(obs)) * num_actions).astype(int)
 
 
-def _chooser(policy: Policy | None, pool: EnvPool, epsilon: float, rng: np.random.Generator) -> Chooser:
+def policy_chooser(policy: Policy | None, pool: EnvPool, epsilon: float, rng: np.random.Generator) -> Chooser:
     if policy is None:
         return random_chooser(len(pool.spaces.labels), rng)
     agent = policy if isinstance(policy, Agent) else None

@@ -72,9 +72,7 @@ class Spaces:
     def require_fit(self, other: "Spaces", mine: str) -> None:
         """Raise unless an environment with the spaces ``other`` suits these, which belong to ``mine``."""
         if self.obs_width != other.obs_width:
-            raise ValueError(
-                f"{mine} has observations of width {self.obs_width}, the environment of {other.obs_width}"
-            )
+            raise ValueError(f"{mine} has observations of width {self.obs_width}, the environment of {other.obs_width}")
         if self.action_table is None and not set(self.labels) <= set(other.labels):
             raise ValueError(f"{mine} has the actions {self.labels}, the environment {other.labels}")
 

@@ -144,7 +144,7 @@ class Transitions:
     def save(self, path: PathLike) -> None:
         """Write an ``.npz`` file with D4RL's field names, which ``read_transitions`` reads back."""
         arrays = {theirs: getattr(self, ours).numpy() for ours, theirs in D4RL_NAMES.items()}
-        header = json.dumps({"version": FORMAT_VERSION, "spaces": self.spaces.to_dict()})
+        header = json.dumps({"version": FORMAT_VERSION, "spaces": self.spaces.to_dict(), "dropped": self.dropped})
         with replacing(path) as file:
             np.savez(file, torchpvf=header, **arrays)
 

@@ -15,9 +15,7 @@ def squared_distances(queries: Tensor, points: Tensor, point_norms: Tensor | Non
 
 def is_eager() -> bool:
     """Whether tensors hold real values: false under ``compile``, ``export``, ``vmap`` and the like."""
-    return not (
-        torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-    )
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active())
 
 
 class Locator:

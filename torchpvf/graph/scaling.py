@@ -8,7 +8,7 @@ from torch import Tensor
 
 Scaling = Literal["robust", "standard", "none"] | list[float]
 
-SQUASH = 6.0  # robust scaling flattens out this many spreads from the median
+SQUASH = 3.0  # robust scaling flattens out this many spreads from the median
 
 
 def fit_scaling(states: Tensor, scaling: str | Sequence[float]) -> tuple[Tensor, Tensor]:
@@ -63,4 +63,4 @@ def stretch(relevance: Tensor) -> Tensor:
     return (directions * (strength.clamp_min(0) + FLOOR) ** POWER) @ directions.T
 
 
-FLOOR, POWER = 0.08, 0.35
+FLOOR, POWER = 0.1, 0.3

@@ -1,0 +1,5 @@
+import sys
+
+from torchpvf.cli import main
+
+sys.exit(main())

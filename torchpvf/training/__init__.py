@@ -1,0 +1,1 @@
+"""Training runs: their configuration and folders, the Lightning modules, and TensorBoard logging."""
