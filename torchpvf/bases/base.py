@@ -96,6 +96,10 @@ class Basis(Fitted):
         """Fit again, knowing that ``self(obs) @ weight.T`` are the current Q-values."""
         return self.fit(data)
 
+    def approximate(self, rows: Tensor, weight: Tensor) -> Tensor:
+        """``self(rows) @ weight.T`` for ``(n, width)``, or something close to it that is quicker to find."""
+        return torch.cat([self._features(part.double()) @ weight.T for part in rows.split(self._block_rows())])
+
     def coverage(self, obs: Tensor) -> float | None:
         """The share of the states ``(n, width)`` that the basis resolves, if it can tell."""
         return None

@@ -57,10 +57,5 @@ class SeriesBasis(BoxBasis):
                     heapq.heappush(heap, (sum(n**power for n in raised), raised, place))
         facts = {"highest": max(map(max, orders))}
         self._finish(
-            sample,
-            rank_roughness(len(orders)),
-            facts,
-            middle=middle,
-            factor=factor,
-            orders=torch.tensor(orders),
+            sample, rank_roughness(len(orders)), facts, middle=middle, factor=factor, orders=torch.tensor(orders)
         )

@@ -148,14 +148,16 @@ class GraphBasis(Basis):
             **buffers,
         )
         if not exact:
-            missed = values - torch.cat([self._extend(p) for p in self.graph.points.split(self._block_rows())])
+            blocks = self.graph.points.split(self._block_rows())
+            missed = values - torch.cat([self._extend(block, self.extension, self.remainder) for block in blocks])
             if missed.abs().max() > 1e-7:
                 self.remainder = missed
 
     def _restore(self) -> None:
         self.graph = LandmarkGraph.restore(self.facts.graph, self._buffers)
         self._lower_bound = -self.bound
-        self._extension32 = self.extension.float() if len(self.graph.table) else self.extension
+        # On a large graph the gain is small, so float32 inputs can be served in float32.
+        self._rough_extension = self.extension.float() if len(self.graph.table) else self.extension
 
     def _embed(self, rows: Tensor, frame: Frame | None = None) -> Tensor:
         center, factor, metric = frame or (self.center, self.factor, self.metric)
@@ -167,25 +169,21 @@ class GraphBasis(Basis):
         return max(BLOCK // width, 64) if self.center.is_cpu else 256 * BLOCK // width
 
     def _features(self, rows: Tensor) -> Tensor:
-        points = self._embed(rows)
-        features = self._extend(points, rough=rows.dtype != torch.float64)
-        if len(self.remainder):
-            features = features + self.remainder[self.graph.cells(points)]
-        return features.clamp(self._lower_bound, self.bound)
+        extension = self.extension if rows.dtype == torch.float64 else self._rough_extension
+        return self._extend(self._embed(rows), extension, self.remainder).clamp(self._lower_bound, self.bound)
 
-    def _extend(self, points: Tensor, rough: bool = False) -> Tensor:
-        """The extension at scaled states. With ``rough``, float32 precision is enough."""
+    def _extend(self, points: Tensor, extension: Tensor, remainder: Tensor) -> Tensor:
         logs, table = self.graph.links(points)
         logs = logs + (self.log_mass if table is None else self.log_mass[table])
         walk = logs.softmax(1)
         if table is None:
-            mean = walk @ self.extension
+            mean = walk @ extension
         elif is_eager():
-            extension = self._extension32 if rough else self.extension
             mean = embedding_bag(table, extension, per_sample_weights=walk.to(extension.dtype), mode="sum")
         else:
-            mean = (walk[:, None] @ self.extension[table])[:, 0]
-        return self._apply_gain(mean, logs)
+            mean = (walk.to(extension.dtype)[:, None] @ extension[table])[:, 0]
+        features = self._apply_gain(mean, logs)
+        return features + remainder[self.graph.cells(points)] if len(remainder) else features
 
     def _apply_gain(self, mean: Tensor, logs: Tensor) -> Tensor:
         """Apply the part of the gain that depends on the state's degree, ``logs.exp().sum(1)``."""

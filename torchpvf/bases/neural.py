@@ -104,13 +104,7 @@ class NeuralLaplacianBasis(Basis):
         )
 
     def _train(
-        self,
-        network: "_Network",
-        states: Tensor,
-        source: Tensor,
-        target: Tensor,
-        weight: Tensor,
-        generator: Any,
+        self, network: "_Network", states: Tensor, source: Tensor, target: Tensor, weight: Tensor, generator: Any
     ) -> None:
         options = self.options
         # A few outputs more than are wanted, so that the last wanted one is not at the edge of the span.

@@ -1,5 +1,6 @@
 """Proto-value functions for continuous states."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -105,13 +106,24 @@ class SpectralBasis(GraphBasis):
         states = data.obs[:: max(len(data) // 1000, 1)].to(self.device)
         with torch.inference_mode(False), torch.enable_grad():
             scaled = rescale(states, self.center, self.factor, squash=True).requires_grad_()
-            q = self._extend(scaled @ self.metric if len(self.metric) else scaled) @ weight.T
+            q = self._folded(weight)(scaled @ self.metric if len(self.metric) else scaled)
             some = q.sum(0)[np.unique(np.linspace(0, len(weight) - 1, 6).round())]
             gradients = torch.stack([torch.autograd.grad(x, scaled, retain_graph=True)[0] for x in some], 1)
         with torch.no_grad():
             relevance = metric_from_gradients(gradients, self.relevance if len(self.relevance) else None)
             self._fit(Sample.of(data), relevance)
         return self
+
+    def approximate(self, rows: Tensor, weight: Tensor) -> Tensor:
+        combine = self._folded(weight)
+        return torch.cat([combine(self._embed(part)) for part in rows.split(self._block_rows())])
+
+    def _folded(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
+        """From scaled states to weighted sums of their features, but for the bound on each feature."""
+        if self.options.operator == "combinatorial" or len(self.remainder):
+            return lambda points: self._extend(points, self.extension, self.remainder) @ weight.T
+        extension = self.extension @ weight.T
+        return lambda points: self._extend(points, extension, self.remainder)
 
     @torch.no_grad()
     def add_landmarks(self, states: Any) -> Self:
@@ -147,10 +159,7 @@ class SpectralBasis(GraphBasis):
 
     def _is_smooth(self, scaffold: Scaffold) -> bool:
         spec, operator = scaffold.graph.spec, self.options.operator
-        return (spec.edges, spec.weights) == ("full", "gaussian") and operator not in (
-            "combinatorial",
-            "directed",
-        )
+        return (spec.edges, spec.weights) == ("full", "gaussian") and operator not in ("combinatorial", "directed")
 
     def _keep(self, sample: Sample, scaffold: Scaffold, spectrum: Spectrum, relevance: Tensor | None) -> None:
         operator, degree = self.options.operator, row_sums(scaffold.weights)

@@ -29,11 +29,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         ("total_steps", "N", "environment steps (10000)"),
         ("seed", "N", "(0)"),
         ("log_dir", "DIR", "where run folders go (logs)"),
-        (
-            "basis",
-            "NAME",
-            "spectral, tabular, wavelet, neural, rbf, fourier, polynomial, one_hot, or a saved .pt",
-        ),
+        ("basis", "NAME", "spectral, tabular, wavelet, neural, rbf, fourier, polynomial, one_hot, or a saved .pt"),
         ("action_bins", "N", "values for each dimension of a Box action"),
         ("eval_episodes", "N", "episodes in each evaluation; 0 for none (20)"),
         ("devices", "N", "data-parallel processes (1)"),

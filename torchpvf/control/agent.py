@@ -85,6 +85,12 @@ class LinearAgent(Fitted):
         self.description = self.description.to(self.basis.device)
         self._store({"spaces": batch.spaces.to_dict()})
 
+    def start_values(self, data: Transitions) -> Tensor | None:
+        """The present Q-values at ``data``'s states, for the next solve to start from, on whatever basis."""
+        if not self.fitted:
+            return None
+        return self.basis.approximate(data.index.states.to(self.device), self.head.weight) + self.head.bias
+
     def working_set(self, data: Transitions, rng: np.random.Generator, ranks: Ranks = ALONE) -> Transitions:
         """The part of ``data`` that one round solves on."""
         limit = self.head.sample_limit(self.basis)
@@ -96,7 +102,7 @@ class LinearAgent(Fitted):
         while size is not None and size < total:
             size = total if 12 * size > total else 6 * size
             part = data if size == total else data.sample(ranks.share(size), rng)
-            self.solve(self.head.batch(self.basis, part, ranks), self(part.index.states.to(self.device)))
+            self.solve(self.head.batch(self.basis, part, ranks), self.start_values(part))
 
     def share_basis(self, ranks: Ranks) -> None:
         """Give every rank the basis of rank 0."""

@@ -16,13 +16,7 @@ class _Iterate(NamedTuple):
 
 
 def policy_iteration(
-    batch: Batch,
-    start: Tensor | None,
-    *,
-    gamma: float,
-    ridge: float | None,
-    max_iterations: int,
-    tolerance: float,
+    batch: Batch, start: Tensor | None, *, gamma: float, ridge: float | None, max_iterations: int, tolerance: float
 ) -> Solution:
     """Repeat ``A w = b`` for the greedy policy ``π`` of the last weights::
 

@@ -16,16 +16,11 @@ from torchpvf.control.solution import Solution
 from torchpvf.control.table import table_backups
 from torchpvf.options import Count, Fraction, NonNegative, Positive, checked
 
-CONTINUOUS = {
-    "ridge": 0.004,
-    "advantage_ridge": 1.0,
-    "trace_decay": 0.6,
-    "caution": 0.1,
-    "action_caution": 0.0,
-}
-OFFLINE = {"action_caution": 0.1}
+CONTINUOUS = {"ridge": 0.012, "advantage_ridge": 2.0, "trace_decay": 0.7, "caution": 0.2, "action_caution": 0.0}
+OFFLINE = {"caution": 1.0, "action_caution": 0.05}
 DISCRETE = {"ridge": 1e-4, "advantage_ridge": 1e-3, "trace_decay": 0.0, "softness": 0.0, "caution": 0.0}
-SOFTNESS, FADE = 0.3, 3000
+SOFTNESS, FADE = 0.3, 1500
+AN = 0.5
 
 
 class LSPIHead(LinearHead):
@@ -106,6 +101,7 @@ class LSPIHead(LinearHead):
             backups = 300 if start is None else min(max(round(6e6 / batch.size), 3), 30)
         defaults = {
             **CONTINUOUS,
+            **{name: CONTINUOUS[name] * (batch.size / 5000) ** AN for name in ("ridge", "advantage_ridge")},
             **(OFFLINE if offline else {}),
             "softness": SOFTNESS / (1 + batch.size / FADE),
             "max_iterations": backups,

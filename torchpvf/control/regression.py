@@ -31,7 +31,7 @@ class SharedRidge:
 
     def solve(self, sums: Tensor) -> Tensor:
         """The weights ``(A, k)`` for ``sums[a] = Σ φ(s) y`` over each action's rows."""
-        alone = (self.own @ sums[:, :, None])[:, :, 0]
+        alone = torch.stack([inverse @ part for inverse, part in zip(self.own, sums, strict=True)])
         shared = self.shared @ (self.own_penalty * alone.sum(0))
         return alone + self.own @ (self.own_penalty * shared)
 

@@ -41,12 +41,7 @@ class RPI:
     offline: bool
 
     def __init__(
-        self,
-        spaces: Spaces,
-        basis: Basis | None,
-        head: LinearHead | None,
-        seed: int,
-        device: torch.device | str | None,
+        self, spaces: Spaces, basis: Basis | None, head: LinearHead | None, seed: int, device: torch.device | str | None
     ) -> None:
         self.seed, self.ranks = convert("seed", seed, Natural), ALONE
         self.agent = LinearAgent(copy.deepcopy(basis or BASES[default_basis_name(spaces)]()), copy.deepcopy(head))
@@ -61,6 +56,11 @@ class RPI:
     def done(self) -> bool:
         raise NotImplementedError
 
+    @property
+    def informed(self) -> bool:
+        """Whether the agent's Q-values say anything about the task."""
+        return self.agent.fitted
+
     def join(self, ranks: Ranks) -> None:
         """Take part in a data-parallel run. Call this before the first round."""
         self.ranks = ranks
@@ -73,7 +73,9 @@ class RPI:
         assert self.data is not None
         agent, rng = self.agent, self.rng(0)
         data = agent.working_set(self.data, rng, self.ranks)
-        start = agent(data.index.states.to(agent.device)) if agent.fitted else None
+        start = agent.start_values(data)
+        if start is not None and not self.informed:  # those Q-values hold only rounding and the prior
+            start.zero_()
         self.round += 1
         if self._refit_basis(data):
             batch = agent.head.batch(agent.basis, data, self.ranks)
@@ -89,7 +91,7 @@ class RPI:
             try:
                 with warnings.catch_warnings(record=True) as caught:  # only the last round's matter
                     warnings.simplefilter("always", DisconnectedGraphWarning)
-                    basis.refit(data, self.agent.head.weight) if self.agent.fitted else basis.fit(data)
+                    basis.refit(data, self.agent.head.weight) if self.informed else basis.fit(data)
                 self._graph_notes = [str(warning.message) for warning in caught]
             except TooFewStatesError as error:
                 problem = str(error)
@@ -122,8 +124,6 @@ class RPI:
 class OnlineRPI(RPI):
     """RPI on an environment. Call ``explore`` and ``learn`` in turn until ``done``."""
 
-    offline = False
-
     def __init__(
         self,
         pool: EnvPool,
@@ -140,6 +140,7 @@ class OnlineRPI(RPI):
         self.total_steps = convert("total_steps", total_steps, Count)
         self.scout_share, self.scout_weight = 0.0, torch.empty(0)
         self._walker: Walker | None = None
+        self.offline = bool(self.exploration.options.num_walks)  # one solve, with no chance to try it
 
     def join(self, ranks: Ranks) -> None:
         super().join(ranks)
@@ -148,7 +149,11 @@ class OnlineRPI(RPI):
 
     @property
     def done(self) -> bool:
-        return self.steps >= self.total_steps or bool(self.exploration.options.num_walks and self.steps)
+        return self.steps >= self.total_steps or (self.offline and self.steps > 0)
+
+    @property
+    def informed(self) -> bool:
+        return self.agent.fitted and self.scout_share < 1
 
     def explore(self) -> list[float]:
         """Gather one round's steps. Returns the returns of the episodes that ended in it."""
@@ -183,7 +188,7 @@ class OnlineRPI(RPI):
 
     def _after_solve(self, batch: Batch, rng: np.random.Generator) -> None:
         assert self.data is not None
-        if self.exploration.options.num_walks:
+        if self.offline:
             self.agent.refine(self.data, rng, self.ranks)
             return
         if not has_signal(self.data, self.ranks):

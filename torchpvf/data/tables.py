@@ -11,6 +11,7 @@ from torchpvf.data.fields import Columns, find_columns, tidy
 from torchpvf.options import optional_import
 
 HEADER_SEARCH = 50  # rows
+SHAPE = "a CSV file must be UTF-8, with as many cells in each row as in its header"
 
 
 def read_table(path: Path, columns: Columns) -> dict[str, np.ndarray]:
@@ -29,15 +30,14 @@ def read_table(path: Path, columns: Columns) -> dict[str, np.ndarray]:
             top = table.limit(HEADER_SEARCH).fetchall()
             if not top:
                 raise ValueError("the file is empty")
+            if len(table.columns) == 1:
+                raise ValueError(f"no separator splits it into columns; {SHAPE}")
             row = _header_row(top, columns)
             found = find_columns(["" if cell is None else cell for cell in top[row]], columns)
             return _fields(table.limit(2**62, offset=row + 1), found)
     except duckdb.Error as error:
         cause = " ".join(str(error).split("\n\n")[0].split())[:300]
-        raise ValueError(
-            f"cannot be read as a table ({cause}); a CSV file must be UTF-8, with as many cells in each row as "
-            "in its header"
-        ) from None
+        raise ValueError(f"cannot be read as a table ({cause}); {SHAPE}") from None
 
 
 def _header_row(top: list[tuple[Any, ...]], columns: Columns) -> int:
@@ -69,7 +69,7 @@ def _fields(table: Any, found: dict[str, list[int]]) -> dict[str, np.ndarray]:
     for (field, place), array in zip(wanted, arrays, strict=True):
         if np.ma.is_masked(array):
             row = int(np.ma.getmaskarray(array).argmax())
-            (value,) = table.project(cell[place]).limit(1, offset=row).fetchone()
+            (value,) = table.project(cell[place]).limit(1, offset=row).fetchall()[0]
             problem = "is empty" if value is None else f"holds {value!r:.40}, which is not a plain number or flag"
             name = f"{field}_{found[field].index(place)}" if len(found[field]) > 1 else field
             hint = "; write numbers with one kind of decimal mark and no grouping" if "," in str(value) else ""
@@ -95,5 +95,5 @@ def _has_decimal_commas(table: Any, cells: list[str]) -> bool:
         f"contains({c}, ',') AND NOT regexp_full_match({c}, '-?[1-9]\\d?\\d?(,\\d\\d\\d)+')" for c in cells
     )
     point = " OR ".join(f"contains({c}, '.')" for c in cells)
-    certain, mixed = table.aggregate(f"bool_or({comma}), bool_or({point})").fetchone()
+    certain, mixed = table.aggregate(f"bool_or({comma}), bool_or({point})").fetchall()[0]
     return bool(certain and not mixed)

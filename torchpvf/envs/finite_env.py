@@ -27,11 +27,7 @@ class FiniteEnv(gym.Env[Any, int]):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 8}  # noqa: RUF012
 
     def __init__(
-        self,
-        mdp: FiniteMDP | str,
-        observation: Observation = "index",
-        render_mode: str | None = None,
-        **kwargs: Any,
+        self, mdp: FiniteMDP | str, observation: Observation = "index", render_mode: str | None = None, **kwargs: Any
     ) -> None:
         self.mdp: FiniteMDP = load_env_creator(mdp)(**kwargs) if isinstance(mdp, str) else mdp  # type: ignore[assignment]
         self.observation, self.render_mode = convert("observation", observation, Observation), render_mode
@@ -63,11 +59,7 @@ class FiniteEnv(gym.Env[Any, int]):
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < self.mdp.num_actions:
             raise ValueError(f"action {action} is not in {self.action_space}")
-        where = (
-            self.state,
-            action,
-            bisect_right(self._cumulative[self.state, action], self.np_random.random()),
-        )
+        where = (self.state, action, bisect_right(self._cumulative[self.state, action], self.np_random.random()))
         self.state = int(self.mdp.successors[where])
         return (
             self.observe(self.state),

@@ -80,10 +80,7 @@ class _Operator:
         rows = np.repeat(np.arange(size), np.diff(matrix.indptr))
         self.factor = None
         if np.abs(rows - matrix.indices).max(initial=0) <= THIN:
-            self.factor, dtype = (
-                splu((matrix + 1e-11 * sp.eye_array(size)).tocsc(), "NATURAL", 0),
-                torch.float64,
-            )
+            self.factor, dtype = (splu((matrix + 1e-11 * sp.eye_array(size)).tocsc(), "NATURAL", 0), torch.float64)
         self.dtype = dtype
         self.on_diagonal = torch.from_numpy(rows == matrix.indices).to(device, dtype)
         self.pattern = [torch.from_numpy(x.astype(np.int32)).to(device) for x in (matrix.indptr, matrix.indices)]

@@ -3,48 +3,66 @@
 import numpy as np
 import scipy.sparse as sp
 import torch
+from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 from torchpvf import limits
 from torchpvf.graph.affinity import to_scipy
 from torchpvf.graph.neighbors import Locator
 
-CHOICES = 5  # landmarks that a state may join
-PASSES = 8
+CHOICES = 8  # landmarks that a state may join
+MAX_SMOOTHING = 200
+FAR, RARE, SLACK = 0.8, 0.02, 1.3
 
 
 def assign_cells(points: Tensor, landmarks: Locator, source: Tensor, target: Tensor) -> Tensor:
-    """The landmark that each state ``(n, d)`` belongs to, given moves from ``source`` to ``target``.
+    """The landmark of each state ``(n, d)``: the nearest on its own side of any wall, judged by the moves.
 
-    The nearest landmark may lie across a thin wall, and its cell would then join the two sides. So each
-    state joins the near landmark whose other members come from and go to the same places as it does. A cell
-    that straddles a wall loses its minority, pass by pass.
+    The nearest landmark may lie across a thin wall, and its cell would then join the two sides. But the mean
+    of the states just before and after a state lies well inside its room. Those means give a coarse map that
+    does not leak, on which a landmark across a wall is a long detour away.
     """
     size = len(landmarks.points)
-    distances, near = (x.cpu().numpy() for x in landmarks.k_nearest(points, min(CHOICES, size)))
-    rows = np.arange(len(near))
-    moves = sp.csr_array((np.ones(len(source)), (source.numpy(), target.numpy())), shape=(len(rows),) * 2)
-    moves = _row_normalized(moves + moves.T + 1e-9 * sp.eye_array(len(rows)))
-    prior = np.exp(-(distances - distances[:, :1]) / (WIDTH * np.median(distances[:, -1])))
-    prior[distances[:, 0] < 1e-12 * distances[:, -1], 1:] = 0  # a landmark is its own
-    cell = near[:, 0]
-    for _ in range(PASSES):
-        members = sp.csr_array((np.ones(len(rows)), (rows, cell)), shape=(len(rows), size))
-        company = members
-        for _ in range(HOPS):
-            company = (moves @ company + company) / 2
-        usual = _row_normalized(members.T @ company)
-        usual = _row_normalized(usual @ usual)
-        agreement = np.stack([(company * usual[choice]).sum(1) for choice in near.T], 1)
-        cell = near[rows, (prior * (agreement + 1e-12)).argmax(1)]
-    return torch.from_numpy(cell)
+    squares, near = (x.cpu().numpy() for x in landmarks.k_nearest(points, min(CHOICES, size)))
+    if len(points) == size:
+        return torch.from_numpy(near[:, 0])
+    limits.DENSE_NODES.check(size)
+    gap = float(landmarks.k_nearest(landmarks.points, 2)[0][:, 1].median().sqrt())
+    moved = (source != target).numpy()
+    ends = source.numpy()[moved], target.numpy()[moved]
+    means = torch.from_numpy(_trajectory_means(points.cpu().numpy(), ends, FAR * gap)).to(points)
+
+    # The map's nodes are the landmarks that the means do not shun, as they shun those beside a wall.
+    members = np.bincount(near[:, 0], minlength=size)
+    inner = landmarks.points[np.bincount(landmarks.nearest(means).cpu().numpy(), minlength=size) >= 0.75 * members]
+    region, inner = Locator(inner).nearest(means).cpu().numpy(), inner.cpu()
+    flow = _symmetric_counts((region[ends[0]], region[ends[1]]), len(inner)).toarray()
+    np.fill_diagonal(flow, 0)
+    straight = torch.cdist(inner, inner).numpy()
+    roads = straight * (flow > RARE * np.sqrt(np.outer(flow.sum(1), flow.sum(1))))
+    detour = (dijkstra(sp.csr_array(roads), limit=20 * gap) - SLACK * straight - gap).clip(0, 20 * gap)
+
+    own = squares[:, 0] < 1e-12 * gap**2  # the states that are landmarks
+    home = Locator(inner).nearest(landmarks.points.cpu()).numpy()
+    home[near[own, 0]] = region[own]
+    cost = np.sqrt(squares) + detour[region[:, None], home[near]]
+    return torch.from_numpy(near[np.arange(len(near)), cost.argmin(1)])
 
 
-WIDTH, HOPS = 1.0, 3
+def _trajectory_means(points: np.ndarray, ends: tuple[np.ndarray, np.ndarray], distance: float) -> np.ndarray:
+    """Average states with their neighbours in time, until they have typically moved by ``distance``."""
+    walk = _symmetric_counts(ends, len(points)) + sp.eye_array(len(points))
+    walk, means = sp.csr_array(walk / walk.sum(1)[:, None]), points
+    for _ in range(MAX_SMOOTHING):
+        means = walk @ means
+        if np.square(means[::16] - points[::16]).sum(1).mean() >= distance**2:
+            break
+    return means
 
 
-def _row_normalized(matrix: sp.sparray) -> sp.csr_array:
-    return sp.csr_array(sp.diags_array(1 / np.maximum(matrix.sum(1), 1e-300)) @ matrix)
+def _symmetric_counts(ends: tuple[np.ndarray, np.ndarray], size: int) -> sp.csr_array:
+    counts = sp.csr_array((np.ones(len(ends[0])), ends), shape=(size, size))
+    return counts + counts.T
 
 
 def padded_rows(weights: Tensor) -> tuple[Tensor, Tensor]:

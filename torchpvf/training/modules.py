@@ -39,12 +39,7 @@ class LearnModule(LightningModule):
         self.automatic_optimization = False
         self.anchor = torch.nn.Parameter(torch.zeros(()))  # DDP refuses a module without a parameter
         self.scalars: dict[str, float] = {}
-        self.progress: dict[str, Any] = {
-            "seconds": 0.0,
-            "best_return": None,
-            "best_step": None,
-            "evaluated": 0,
-        }
+        self.progress: dict[str, Any] = {"seconds": 0.0, "best_return": None, "best_step": None, "evaluated": 0}
 
     @property
     def position(self) -> tuple[int, int]:

@@ -53,12 +53,7 @@ class Plan:
             assert self.pool is not None
             basis = self._basis(self.pool.spaces)
             self.loop = OnlineRPI(
-                self.pool,
-                config.total_steps,
-                basis=basis,
-                head=head,
-                exploration=exploration,
-                seed=config.seed,
+                self.pool, config.total_steps, basis=basis, head=head, exploration=exploration, seed=config.seed
             )
 
     @property

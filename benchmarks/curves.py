@@ -1,0 +1,78 @@
+"""Learning curves under one protocol.
+
+Each run has one thread, and its clock is its process's CPU time. The policy is evaluated, greedily and on
+fresh episodes, at the first update after each mark. Evaluation feeds no learning and stops the clock.
+"""
+
+import resource
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+
+import torchpvf as pvf
+from benchmarks import zoo
+from torchpvf.control.rpi import OnlineRPI
+from torchpvf.data.environments import EnvLike, EnvPool
+
+MARK_GROWTH = 1.25
+EPISODES, EPISODES_AT_TARGETS = 20, 100
+
+
+class Watch:
+    """Keeps a run's clock and its curve: rows of steps, seconds and mean return."""
+
+    def __init__(self, env: EnvLike, seed: int, targets: Sequence[int], first_mark: float = 1_000) -> None:
+        torch.set_num_threads(1)
+        self.env, self.seed, self.targets, self.mark = env, seed, list(targets), first_mark
+        self.curve: list[list[float]] = []
+        self.started = time.process_time()
+
+    def __call__(self, steps: int, policy: Any) -> bool:
+        at_target = steps >= self.targets[0]
+        if at_target or steps >= self.mark:
+            paused, count = time.process_time(), EPISODES_AT_TARGETS if at_target else EPISODES
+            score = pvf.evaluate(policy, self.env, count, seed=1_000 * self.seed + len(self.curve)).returns.mean()
+            self.curve.append([steps, paused - self.started, float(score)])
+            self.started += time.process_time() - paused
+            while self.mark <= steps:
+                self.mark *= MARK_GROWTH
+            self.targets = [target for target in self.targets if target > steps]
+        return not self.targets
+
+
+def our_curve(env: EnvLike, seed: int, targets: Sequence[int], first_mark: float = 1_000, **parts: Any) -> Any:
+    """One run of ``pvf.train``'s loop, which ends a round exactly at each target."""
+    pvf.train("CartPole-v1", 300)  # so that neither side pays for loading code
+    watch, rounds = Watch(env, seed, targets, first_mark), []
+    with closing(EnvPool(env)) as pool:
+        loop = OnlineRPI(pool, targets[0], seed=seed, **parts)
+        for loop.total_steps in targets:  # noqa: B020
+            while not loop.done:
+                loop.explore()
+                start = time.process_time()
+                loop.learn()
+                rounds.append([loop.steps, time.process_time() - start])
+                watch(loop.steps, loop.agent)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return {"curve": watch.curve, "rounds": rounds, "peak_mb": peak}
+
+
+def peer_curve(algorithm: str, env: str, seed: int, targets: Sequence[int], **changes: Any) -> Any:
+    zoo.tuned_model("PPO", "CartPole-v1", 0)[0].learn(1)
+    watch = Watch(env, seed, targets)
+    model, horizon = zoo.tuned_model(algorithm, env, seed, **changes)
+    model.learn(horizon, callback=zoo.AfterUpdate(watch))
+    return {"curve": watch.curve}
+
+
+def return_at(run: Any, steps: int) -> float:
+    return next(score for taken, _, score in run["curve"] if taken >= steps)
+
+
+def first_pass(run: Any, threshold: float) -> tuple[float, float]:
+    """The steps and seconds at which the curve first reaches the threshold; infinite if it never does."""
+    return next(((steps, seconds) for steps, seconds, score in run["curve"] if score >= threshold), (np.inf,) * 2)

@@ -1,0 +1,1 @@
+"""The founding papers' experiments. Run ``python -m experiments`` from the repository's root."""

@@ -1,0 +1,178 @@
+"""What every basis promises."""
+
+import copy
+import functools
+import random
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import torchpvf as pvf
+
+MAKERS = {
+    "spectral": lambda: pvf.SpectralBasis(12, num_landmarks=80),
+    "default": pvf.SpectralBasis,
+    "knn": lambda: pvf.SpectralBasis(12, edges="knn", operator="normalized", weights="self_tuning"),
+    "large": lambda: pvf.SpectralBasis(12, edges="knn", num_landmarks=700, operator="combinatorial"),
+    "transitions": lambda: pvf.SpectralBasis(12, edges="transitions", num_landmarks=60),
+    "wavelet": lambda: pvf.DiffusionWaveletBasis(12, num_landmarks=60),
+    "neural": lambda: pvf.NeuralLaplacianBasis(12, hidden_size=32, num_steps=10, batch_size=128),
+    "rbf": lambda: pvf.RBFBasis(12),
+    "fourier": lambda: pvf.FourierBasis(12),
+    "polynomial": lambda: pvf.PolynomialBasis(12),
+    "tabular": lambda: pvf.TabularSpectralBasis(12),
+    "one_hot": pvf.OneHotBasis,
+}
+close = functools.partial(torch.testing.assert_close, atol=2e-4, rtol=1e-4)
+
+
+@functools.cache
+def data_for(discrete):
+    if discrete:
+        return pvf.collect("torchpvf/TwoRooms-v0", 1_500, env_kwargs={"observation": "position"})
+    return pvf.collect("CartPole-v1", 1_000)
+
+
+@functools.cache
+def fitted(name):
+    basis = MAKERS[name]()
+    return basis.fit(data_for(basis.discrete))
+
+
+@pytest.fixture(params=MAKERS)
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def basis(name):
+    return copy.deepcopy(fitted(name))
+
+
+@pytest.fixture
+def obs(basis):
+    return data_for(basis.discrete).obs[:26].float()
+
+
+def test_unfitted_says_to_call_fit(name):
+    with pytest.raises(ValueError, match="call fit"):
+        MAKERS[name]()(torch.zeros(4))
+
+
+def test_buffers_only_and_given_width(name, basis):
+    assert not list(basis.parameters())
+    assert basis.num_features == 12 or name in ("default", "one_hot")
+
+
+def test_shapes(basis, obs):
+    width, count = obs.shape[1], basis.num_features
+    for lead in [(), (0,), (26,), (2, 3), (1, 1, 2)]:
+        assert basis(obs[: int(np.prod(lead))].reshape(*lead, width)).shape == (*lead, count)
+    with pytest.raises(ValueError, match="shape"):
+        basis(torch.zeros(3, width + 1))
+
+
+def test_a_row_does_not_depend_on_its_batch(basis, obs):
+    features = basis(obs)
+    close(basis(obs[7]), features[7])
+    close(basis(obs.repeat(385, 1))[-26:], features)
+
+
+@pytest.mark.parametrize("distance", [1e3, 1e30])
+def test_far_query_is_finite_and_not_zero(basis, obs, distance):
+    features = basis(obs[:2] + distance)
+    assert features.isfinite().all()
+    assert (features.abs().amax(1) > 1e-3).all()
+
+
+def test_dtypes_autocast_and_casts(basis, obs):
+    features = basis(obs)
+    assert features.dtype == torch.float32
+    close(basis(obs.double()), features.double())
+    assert basis(obs.bfloat16()).dtype == torch.bfloat16
+    with torch.autocast("cpu"):
+        close(basis(obs), features)
+    close(basis.half().to("cpu")(obs), features)
+
+
+def test_gradients(basis, obs):
+    if basis.discrete:
+        assert not basis(obs.requires_grad_()).requires_grad
+        return
+    points = getattr(basis, "landmarks", obs)[:5].clone().requires_grad_()
+    (gradient,) = torch.autograd.grad(basis(points).square().sum(), points)
+    assert gradient.isfinite().all()
+    assert gradient.any()
+
+
+def test_state_dict_into_a_fresh_module(basis, obs):
+    other = nn.Sequential(type(basis)(), nn.Identity())  # with other settings, and nested
+    other.load_state_dict(nn.Sequential(basis, nn.Identity()).state_dict())
+    assert torch.equal(other(obs), basis(obs))
+    stranger = pvf.FourierBasis() if isinstance(basis, pvf.RBFBasis) else pvf.RBFBasis()
+    with pytest.raises(ValueError, match="state dict is of a"):
+        stranger.load_state_dict(basis.state_dict())
+
+
+def test_soft_target_updates_and_initializers_change_nothing(basis, obs):
+    target = copy.deepcopy(basis)
+    for _ in range(20):
+        online = basis.state_dict()
+        target.load_state_dict({k: 0.005 * online[k] + 0.995 * v for k, v in target.state_dict().items()})
+    target.apply(lambda module: isinstance(module, nn.Linear) and nn.init.zeros_(module.weight))
+    close(target(obs), basis(obs))
+
+
+def test_save_and_load(basis, obs, tmp_path):
+    pvf.save(basis, tmp_path / "basis.pt")
+    assert torch.equal(pvf.load(tmp_path / "basis.pt")(obs), basis(obs))
+
+
+def test_same_seed_same_basis_and_no_global_state(name, basis, obs):
+    def global_state():
+        return torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()  # noqa: NPY002
+
+    before = global_state()
+    assert torch.equal(MAKERS[name]().fit(data_for(basis.discrete))(obs), basis(obs))
+    assert global_state() == before
+
+
+def test_vmap(basis, obs):
+    close(torch.vmap(basis)(obs), basis(obs))
+
+
+def test_export_with_a_dynamic_batch(basis, obs):
+    program = torch.export.export(basis, (obs,), dynamic_shapes=({0: torch.export.Dim("batch")},))
+    close(program.module()(obs[:3]), basis(obs[:3]))
+
+
+def test_compiles_to_one_graph(basis, obs):
+    torch.compiler.reset()
+    close(torch.compile(basis, fullgraph=True, backend="eager")(obs), basis(obs))
+
+
+@pytest.mark.parametrize("solver", ["damped", "exact"])
+def test_serves_an_agent(basis, obs, solver):
+    agent = pvf.LinearAgent(basis, pvf.LSPIHead(0.9, solver=solver, max_iterations=3)).fit(data_for(basis.discrete))
+    assert agent(obs).isfinite().all()
+    assert agent.act(obs).tolist() == agent(obs.double()).argmax(1).tolist()
+
+
+@pytest.mark.parametrize("bad", [np.zeros((0, 2)), [[0.0, 1.0], [np.nan, 2.0]]], ids=["empty", "nan"])
+def test_bad_data_is_refused_and_loses_nothing(basis, obs, bad):
+    before = basis(obs)
+    with pytest.raises(ValueError, match=r"0 states|obs, row 1"):
+        basis.fit(bad)
+    assert torch.equal(basis(obs), before)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_cuda_agrees_with_the_cpu(name, basis, obs):
+    expected = basis(obs)
+    close(basis.cuda()(obs.cuda()).cpu(), expected)
+    on_device = MAKERS[name]().cuda().fit(data_for(basis.discrete))
+    assert all(buffer.is_cuda for buffer in on_device.buffers())
+    if name != "neural" and hasattr(basis, "eigenvalues"):
+        close(on_device.eigenvalues, basis.eigenvalues)
