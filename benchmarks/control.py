@@ -55,10 +55,20 @@ def report(runs: dict[tuple[str, str], list[Any]]) -> None:
             kept = (at[50_000] >= threshold)[at[early] >= threshold]
             rounds = np.median([run["rounds"] for run in seeds], 0)
             costs = " / ".join(f"{np.interp(mark, *rounds.T):.2f}" for mark in (10_000, 30_000, 40_000, 50_000))
-            own.append([env, harness.spread(at[early], ".1f"), f"{kept.sum()} of {len(kept)}", harness.spread(at[50_000], ".1f"), costs])
+            own.append(
+                [
+                    env,
+                    harness.spread(at[early], ".1f"),
+                    f"{kept.sum()} of {len(kept)}",
+                    harness.spread(at[50_000], ".1f"),
+                    costs,
+                ]
+            )
     header = ["task", "learner", "pass at the target", "first pass, steps", "first pass, s", "return at 30,000"]
     harness.table(header, rows)
-    harness.table(["task", "return at the target", "still pass at 50,000", "return at 50,000", "s a round at 10/30/40/50k"], own)
+    harness.table(
+        ["task", "return at the target", "still pass at 50,000", "return at 50,000", "s a round at 10/30/40/50k"], own
+    )
 
 
 def draw(runs: dict[tuple[str, str], list[Any]], args: argparse.Namespace) -> None:

@@ -29,7 +29,9 @@ def vary(setting: str, *values: Any) -> dict[str, dict[str, Any]]:
 def rbfs(task: str, *grids: tuple[int, float]) -> dict[str, dict[str, Any]]:
     low, high = BOXES[task]
     return {
-        f"{side**2 + 1} RBFs": {"basis": {"name": "rbf", "centers_per_dim": side, "sigma": sigma, "low": low, "high": high}}
+        f"{side**2 + 1} RBFs": {
+            "basis": {"name": "rbf", "centers_per_dim": side, "sigma": sigma, "low": low, "high": high}
+        }
         for side, sigma in grids
     }
 
@@ -58,7 +60,9 @@ def episode_length(settings: dict[str, Any], seed: int) -> float:
     with warnings.catch_warnings(action="ignore"):
         loop.explore()
         loop.learn()
-    return pvf.evaluate(loop.agent, config.env, config.eval_episodes, seed=seed, env_kwargs=plan.eval_env_kwargs).lengths.mean()
+    return pvf.evaluate(
+        loop.agent, config.env, config.eval_episodes, seed=seed, env_kwargs=plan.eval_env_kwargs
+    ).lengths.mean()
 
 
 def lengths(task: str, changes: dict[str, Any], walks: list[int], args: argparse.Namespace) -> np.ndarray:
@@ -76,7 +80,9 @@ def main(args: argparse.Namespace) -> None:
             for label, changes in list(variants.items())[: 2 if args.quick else None]:
                 runs = lengths(task, changes, walks, args)
                 harness.band(panel, walks, runs, label, marker="o", markersize=3)
-                rows.append([label, *(f"{mean:.0f} ± {half:.0f}" for mean, half in zip(*mean_interval(runs), strict=True))])
+                rows.append(
+                    [label, *(f"{mean:.0f} ± {half:.0f}" for mean, half in zip(*mean_interval(runs), strict=True))]
+                )
             panel.set(title=task.replace("_", " ").capitalize(), xlabel="random walks, T", ylabel=LABELS[task])
             panel.legend(fontsize=8)
             harness.table([f"Figure {number}, {task}", *(f"T = {count}" for count in walks)], rows)

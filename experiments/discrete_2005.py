@@ -108,7 +108,8 @@ def figure_5(args: argparse.Namespace) -> None:
         "Optimal values": world.values,
         "Fit with 5 eigenfunctions": world.fit(world.functions[:, :5]),
         "Fit with 20 eigenfunctions": world.fit(world.functions),
-        "With 20, from noisy values of a tenth of the states": world.functions @ pvf.fit_values(world.basis, known, noisy).numpy(),
+        "With 20, from noisy values of a tenth of the states": world.functions
+        @ pvf.fit_values(world.basis, known, noisy).numpy(),
     }
     for panel, (title, values) in zip(axes[2:].flat, fits.items(), strict=True):
         world.show(panel, values, title)

@@ -10,7 +10,10 @@ import torchpvf as pvf
 from tests.helpers import observed_as
 from torchpvf.sb3 import BasisExtractor
 
-ALGORITHMS = {DQN: {"learning_starts": 20, "target_update_interval": 20, "buffer_size": 500}, PPO: {"n_steps": 64, "n_epochs": 1}}
+ALGORITHMS = {
+    DQN: {"learning_starts": 20, "target_update_interval": 20, "buffer_size": 500},
+    PPO: {"n_steps": 64, "n_epochs": 1},
+}
 PICTURE = gym.spaces.Box(0, 255, (5, 6, 3), np.uint8)
 NAMED = gym.spaces.Dict(at=gym.spaces.Box(0, 9, (1,)), far=gym.spaces.Discrete(2))
 
@@ -23,7 +26,10 @@ CASES = {
     "box": (lambda: gym.make("CartPole-v1"), lambda: pvf.SpectralBasis(8)),
     "discrete": (lambda: gym.make("torchpvf/Chain-v0", num_states=12), lambda: pvf.TabularSpectralBasis(4)),
     "multi": (lambda: gym.make("torchpvf/TwoRooms-v0", observation="position"), lambda: pvf.TabularSpectralBasis(8)),
-    "dict": (from_zero(observed_as(NAMED, lambda x: {"at": np.float32([x]), "far": int(x > 2)})), lambda: pvf.SpectralBasis(4)),
+    "dict": (
+        from_zero(observed_as(NAMED, lambda x: {"at": np.float32([x]), "far": int(x > 2)})),
+        lambda: pvf.SpectralBasis(4),
+    ),
     "picture": (
         from_zero(observed_as(PICTURE, lambda x: (np.arange(90).reshape(5, 6, 3) * x % 255).astype(np.uint8))),
         lambda: pvf.NeuralLaplacianBasis(4, encoder=torch.nn.Linear(3, 2), hidden_size=8, num_steps=2),
@@ -41,7 +47,9 @@ def test_basis_survives_training_saving_and_loading(algorithm, case, tmp_path):
     expected = pvf.FeatureObservation(make_env(), basis).observation(obs)
     kwargs = {"features_extractor_class": BasisExtractor, "features_extractor_kwargs": {"basis": basis}}
     policy = "MultiInputPolicy" if case == "dict" else "MlpPolicy"
-    algorithm(policy, make_env(), policy_kwargs=kwargs, seed=0, device="cpu", **ALGORITHMS[algorithm]).learn(128).save(tmp_path / "m")
+    algorithm(policy, make_env(), policy_kwargs=kwargs, seed=0, device="cpu", **ALGORITHMS[algorithm]).learn(128).save(
+        tmp_path / "m"
+    )
     model = algorithm.load(tmp_path / "m", device="cpu")
     for network in [model.q_net, model.q_net_target] if algorithm is DQN else [model.policy]:
         features = network.extract_features(model.policy.obs_to_tensor(obs)[0], network.features_extractor)
@@ -66,7 +74,9 @@ def test_shaping_guides_to_the_goal_and_only_shifts_returns():
     state, _ = env.reset(seed=0)
     start, shift, terminated, step = env.potential(state), 0, False, 0
     while not terminated:  # climb the potential
-        state, reward, terminated, truncated, info = env.step(np.argmax([env.potential(s) for s in mdp.successors[state, :, 0]]))
+        state, reward, terminated, truncated, info = env.step(
+            np.argmax([env.potential(s) for s in mdp.successors[state, :, 0]])
+        )
         shift, step = shift + 0.9**step * (reward - info["unshaped_reward"]), step + 1
         assert not truncated
     assert shift == pytest.approx(-start)

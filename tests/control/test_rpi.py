@@ -61,7 +61,9 @@ def test_defaults_reach_the_optimal_policy_of_a_finite_mdp(env, steps):
     policy = pvf.train(f"torchpvf/{env}-v0", steps).act(np.arange(mdp.num_states))
     best = mdp.policy_iteration(0.99).values
     inner = slice(15 if env == "MissionariesCannibals" else None)  # its last state lies beyond the goal
-    np.testing.assert_allclose(mdp.policy_values(policy, 0.99)[inner], best[inner], rtol=0.01 if env == "Chain" else 1e-9)
+    np.testing.assert_allclose(
+        mdp.policy_values(policy, 0.99)[inner], best[inner], rtol=0.01 if env == "Chain" else 1e-9
+    )
 
 
 def test_cliff_walking_without_a_time_limit():

@@ -49,7 +49,9 @@ VARIANTS = {
     "padded title": "Cart log,,,,,\n,,,,,\n" + CLEAN,
     "empty rows": "\n".join([HEADER, "", *ROWS[:2], ",,,,,", *ROWS[2:], ",,,,,", "", ""]),
     "index column": "\n".join(f"{i - 1 if i else ''},{line}" for i, line in enumerate(CLEAN.splitlines())),
-    "numeric order": "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()).replace("s_1", "s_10").replace("s_0", "s_2"),
+    "numeric order": "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.splitlines())
+    .replace("s_1", "s_10")
+    .replace("s_0", "s_2"),
     "d4rl names": CLEAN.replace(HEADER, "observations_0,observations_1,actions,rewards,terminals,timeouts"),
 }
 

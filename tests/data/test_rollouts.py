@@ -7,7 +7,14 @@ import torchpvf as pvf
 from tests.helpers import Corridor, assert_same_data
 from torchpvf.data.rows import distinct_rows
 
-FIELDS = {"obs": [0.0, 1.0, 2.0], "action": [0, 2, 3], "reward": [0.0] * 3, "next_obs": [1.0, 2.0, 3.0], "terminated": [0.0] * 3, "truncated": [0.0] * 3}
+FIELDS = {
+    "obs": [0.0, 1.0, 2.0],
+    "action": [0, 2, 3],
+    "reward": [0.0] * 3,
+    "next_obs": [1.0, 2.0, 3.0],
+    "terminated": [0.0] * 3,
+    "truncated": [0.0] * 3,
+}
 
 
 @pytest.mark.parametrize("size", [{"num_steps": 9_001}, {"num_episodes": 3}, {"num_episodes": 40}])
@@ -72,7 +79,11 @@ def test_non_finite_values_name_the_field_and_row(field, bad):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"action": [0, 0.5, 1]}, "action, row 1: 0.5"), ({"reward": [0]}, "reward has shape"), ({"terminated": [0, 0, 2]}, "row 2")],
+    [
+        ({"action": [0, 0.5, 1]}, "action, row 1: 0.5"),
+        ({"reward": [0]}, "reward has shape"),
+        ({"terminated": [0, 0, 2]}, "row 2"),
+    ],
 )
 def test_bad_fields(change, message):
     with pytest.raises(ValueError, match=message):

@@ -22,9 +22,14 @@ def test_check_env_and_render(name):
     assert env.render().std() > 0
 
 
-@pytest.mark.parametrize(("name", "kwargs"), [("InvertedPendulum", {"noise": 0}), ("MountainCar", {}), ("ContinuousRooms", {"noise": 0})])
+@pytest.mark.parametrize(
+    ("name", "kwargs"), [("InvertedPendulum", {"noise": 0}), ("MountainCar", {}), ("ContinuousRooms", {"noise": 0})]
+)
 def test_vector_version_matches_the_single_one(name, kwargs):
-    data, env = pvf.collect(f"torchpvf/{name}-v0", num_episodes=5, env_kwargs=kwargs), gym.make(f"torchpvf/{name}-v0", **kwargs)
+    data, env = (
+        pvf.collect(f"torchpvf/{name}-v0", num_episodes=5, env_kwargs=kwargs),
+        gym.make(f"torchpvf/{name}-v0", **kwargs),
+    )
     for row in range(0, len(data), 7):
         env.reset(options={"state": data.obs[row]})
         obs, reward, terminated, _, _ = env.step(int(data.action[row]))
@@ -72,7 +77,11 @@ def test_thin_walls_and_doors(layout, start, action, end):
 @pytest.mark.parametrize("method", ["value_iteration", "policy_iteration"])
 @pytest.mark.parametrize(
     ("size", "policy", "first"),
-    [(4, "RRLL", 8.1), (20, "L" * 10 + "R" * 10, 9.0226), (50, "R" * 9 + "?" + "L" * 15 + "R" * 15 + "?" + "L" * 9, 1.5333)],
+    [
+        (4, "RRLL", 8.1),
+        (20, "L" * 10 + "R" * 10, 9.0226),
+        (50, "R" * 9 + "?" + "L" * 15 + "R" * 15 + "?" + "L" * 9, 1.5333),
+    ],
 )
 def test_chains(method, size, policy, first):
     best = getattr(chain(size), method)(0.9)

@@ -57,7 +57,6 @@ class Basis(Fitted):
     """
 
     discrete: ClassVar[bool] = False  # whether states are names, with no geometry of their own
-    refit_growth: ClassVar[float] = 1.0  # while training, refit once the data has grown by this factor
     roughness: Tensor
 
     def __init__(self, *buffers: str) -> None:
@@ -91,6 +90,11 @@ class Basis(Fitted):
     def adapts(self) -> bool:
         """Whether ``refit`` makes use of the Q-values."""
         return False
+
+    @property
+    def needs_random_walk(self) -> bool:
+        """Whether the features describe the moves in the data, which a policy's habits would distort."""
+        return getattr(self.options, "edges", None) == "transitions"
 
     def refit(self, data: Transitions, weight: Tensor) -> Self:
         """Fit again, knowing that ``self(obs) @ weight.T`` are the current Q-values."""
@@ -159,7 +163,7 @@ def rank_roughness(count: int) -> Tensor:
     return (torch.arange(1, count + 1, dtype=torch.float64) / 20) ** RANK_POWER
 
 
-RANK_POWER = 1.5
+RANK_POWER = 1.3
 
 
 def require_states(available: int, needed: int, name: str = "num_features") -> None:

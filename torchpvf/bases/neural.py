@@ -43,7 +43,6 @@ class NeuralLaplacianBasis(Basis):
         eigenvalues: ``(num_features,)`` of ``I - P``, ascending.
     """
 
-    refit_growth = 4.0
     center: Tensor
     factor: Tensor
     waves: Tensor
@@ -65,6 +64,10 @@ class NeuralLaplacianBasis(Basis):
         super().__init__("center", "factor", "waves", "readout", "eigenvalues", "layer0", "layer1", "layer2")
         limits.FEATURES.check(max(num_features, hidden_size))
         self.encoder = None if encoder is None else _frozen(copy.deepcopy(encoder))
+
+    @property
+    def needs_random_walk(self) -> bool:
+        return True
 
     def settings(self) -> dict[str, Any]:
         return {name: value for name, value in super().settings().items() if name != "encoder"}

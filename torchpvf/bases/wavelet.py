@@ -24,12 +24,12 @@ class DiffusionWaveletBasis(GraphBasis):
 
     Args:
         num_features: The output width. By default one for each landmark, a complete basis.
-        precision: How much of a diffused bump may be lost from one level to the next.
+        precision: A bump is dropped from the next level if less than this share of it is new.
 
     The other arguments are those of ``SpectralBasis``; edges default to ``"knn"``, which keeps bumps local.
 
     Attributes:
-        levels: ``(num_features,)``. A function of level ``j`` spans about ``2ʲ`` steps of diffusion.
+        levels: ``(num_features,)``. Each function's level; 0 is the finest.
 
     Example:
         >>> DiffusionWaveletBasis().fit(torch.linspace(0, 1, 40)[:, None]).num_features
@@ -43,7 +43,7 @@ class DiffusionWaveletBasis(GraphBasis):
         self,
         num_features: Count | None = None,
         *,
-        precision: Annotated[float, Field(gt=0, lt=1)] = 0.1,
+        precision: Annotated[float, Field(gt=0, lt=1)] = 0.75,
         num_landmarks: Count | None = None,
         sampling: Sampling = "farthest",
         scaling: Scaling = "robust",

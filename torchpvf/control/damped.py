@@ -24,6 +24,7 @@ def damped_backups(batch: Batch, start: Tensor | None, options: SimpleNamespace)
     low, high = batch.value_bounds(gamma)
     doubt = (options.caution * ridge.state_leverage()).clamp_max(1) if options.caution else None
     action_doubt = (options.action_caution * ridge.action_leverage()).clamp_max(1) if options.action_caution else None
+    worst_ending = batch.ranks.min(torch.where(batch.alive > 0, high, batch.reward).min())
     discount, successor = gamma * batch.alive, batch.successor.clamp_min(0)
     trace = (batch.successor >= 0) * discount * options.trace_decay
     # Entry j of `jumps` leads 2^j rows along the trajectory; farther than this the trace is negligible.
@@ -38,7 +39,7 @@ def damped_backups(batch: Batch, start: Tensor | None, options: SimpleNamespace)
         best = safe.amax(1)
         v = torch.lerp(best, safe.mean(1), softness).clamp_(low, high)
         if doubt is not None:
-            v = torch.lerp(v, batch.ranks.min(v.min()), doubt)
+            v -= doubt * (v - (batch.ranks.min(v.min()) if options.offline else worst_ending)).clamp_min_(0)
         following = v.index_select(0, batch.target)
         # The return after a non-greedy action says less about the greedy policy.
         strayed = (safe[batch.source, batch.action] < best.index_select(0, batch.source)).index_select(0, successor)
@@ -61,7 +62,7 @@ def damped_backups(batch: Batch, start: Tensor | None, options: SimpleNamespace)
     return Solution(weight, offset, status, iteration, batch.policy_change(before.max(1).indices, q.max(1).indices))
 
 
-CUT = 0.6
+CUT = 0.55
 
 
 def _penalty(batch: Batch, q: Tensor, doubt: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from torchpvf.control.table import table_backups
 from torchpvf.options import Count, Fraction, checked
 
 FIRST_ROUND, ROUND_GROWTH, LONGEST_ROUND = 250, 0.2, 4_000
-EPSILON, EPSILON_FADE, LEAST_EPSILON = 0.18, 2_000, 0.01
+EPSILON, EPSILON_FADE, LEAST_EPSILON = 0.18, 1_200, 0.01
 SCOUT_EPSILON = 0.2
 
 
@@ -107,6 +107,6 @@ def seek_novelty(batch: Batch, gamma: float) -> Tensor:
         options = {**CONTINUOUS, "softness": 0.2, "caution": 0, **(DISCRETE if batch.basis.discrete else {})}
         leverage = SharedRidge(batch, options["ridge"], options["advantage_ridge"]).state_leverage()
         novelty = leverage.clamp_max(1).sqrt()[batch.target]
-        settings = SimpleNamespace(**options, gamma=gamma, max_iterations=30, tolerance=0)
+        settings = SimpleNamespace(**options, gamma=gamma, max_iterations=30, tolerance=0, offline=False)
         solution = damped_backups(batch.rewarded(novelty), None, settings)
     return solution.weight_for_all(batch.seen)

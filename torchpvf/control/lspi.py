@@ -16,11 +16,11 @@ from torchpvf.control.solution import Solution
 from torchpvf.control.table import table_backups
 from torchpvf.options import Count, Fraction, NonNegative, Positive, checked
 
-CONTINUOUS = {"ridge": 0.012, "advantage_ridge": 2.0, "trace_decay": 0.7, "caution": 0.2, "action_caution": 0.0}
+CONTINUOUS = {"ridge": 0.018, "advantage_ridge": 2.0, "trace_decay": 0.6, "caution": 0.15, "action_caution": 0.0}
 OFFLINE = {"caution": 1.0, "action_caution": 0.05}
 DISCRETE = {"ridge": 1e-4, "advantage_ridge": 1e-3, "trace_decay": 0.0, "softness": 0.0, "caution": 0.0}
 SOFTNESS, FADE = 0.3, 1500
-AN = 0.5
+AN = 0.25
 
 
 class LSPIHead(LinearHead):
@@ -106,6 +106,7 @@ class LSPIHead(LinearHead):
             "softness": SOFTNESS / (1 + batch.size / FADE),
             "max_iterations": backups,
             "tolerance": 1e-6,
+            "offline": offline,
             **(DISCRETE if basis.discrete else {}),
         }
         return damped_backups(batch, start, SimpleNamespace(**{**defaults, **given}))

@@ -49,7 +49,7 @@ class RPI:
         self.agent.check_size(spaces)
         self.keep_basis = self.agent.basis.fitted
         self.data: Transitions | None = None
-        self.round = self.steps = self.basis_steps = 0
+        self.round = self.steps = 0
         self._graph_notes: list[str] = []
 
     @property
@@ -85,7 +85,7 @@ class RPI:
     def _refit_basis(self, data: Transitions) -> bool:
         """Returns whether there is a basis to solve on."""
         basis, problem = self.agent.basis, None
-        if self.keep_basis or not (self.done or self.steps >= basis.refit_growth * self.basis_steps):
+        if self.keep_basis:
             return True
         if self.ranks.rank == 0:
             try:
@@ -100,7 +100,7 @@ class RPI:
                 raise TooFewStatesError(problem)
             return basis.fitted
         self.agent.share_basis(self.ranks)
-        self.basis_steps = self.steps
+        self.keep_basis = basis.needs_random_walk
         return True
 
     def _after_solve(self, batch: Batch, rng: np.random.Generator) -> None:
@@ -113,7 +113,7 @@ class RPI:
 
     def state_dict(self) -> dict[str, Any]:
         """All but the data, as tensors and plain values."""
-        counters = {name: getattr(self, name) for name in ("round", "steps", "basis_steps", "keep_basis")}
+        counters = {name: getattr(self, name) for name in ("round", "steps", "keep_basis")}
         return {"agent": self.agent.state_dict(), **counters}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -167,7 +167,8 @@ class OnlineRPI(RPI):
             scouts = (np.arange(size) + self.round) % 4 < 4 * self.scout_share
             epsilon = np.where(scouts, SCOUT_EPSILON, self.exploration.epsilon(self.steps))
             weight = self.scout_weight.to(self.agent.device) if self.scout_share else None
-            behavior = Behavior(self.agent, num_actions, epsilon, options.max_hold, scouts, weight, rng)
+            hold = 1 if self._warming_up else options.max_hold
+            behavior = Behavior(self.agent, num_actions, epsilon, hold, scouts, weight, rng)
             count = max(self.exploration.round_steps(self.steps, self.total_steps), self.ranks.size)
             new, returns = self._walker.walk(behavior, self.ranks.share(count))
         self.data = new if self.data is None else Transitions.concatenate([self.data, new])
@@ -185,6 +186,16 @@ class OnlineRPI(RPI):
         records = list(run_episodes(self.pool, random_chooser(len(spaces.labels), rng), count, rng, length))
         episodes, rewards = (np.concatenate(x) for x in zip(*((r.stream, r.reward) for r in records), strict=True))
         return to_transitions(records, spaces), np.bincount(episodes, rewards).tolist()
+
+    @property
+    def _warming_up(self) -> bool:
+        """A basis that needs a random walk is fitted once, on the first half of the steps."""
+        return self.agent.basis.needs_random_walk and not self.keep_basis
+
+    def _refit_basis(self, data: Transitions) -> bool:
+        if not self._warming_up:
+            return super()._refit_basis(data)
+        return (self.done or 2 * self.steps >= self.total_steps) and super()._refit_basis(self.data or data)
 
     def _after_solve(self, batch: Batch, rng: np.random.Generator) -> None:
         assert self.data is not None

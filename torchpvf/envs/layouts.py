@@ -42,19 +42,19 @@ XXXXXXXXXXXXX""",
     "one_way_rooms": """
 XXXXXXXXXXXXXXXXX
 X       X       X
-X       X       X
-X       X       X
+X       >       X
+X       >       X
+X       >       X
+X       >       X
 X       >       X
 X       X       X
-X       X       X
-X       X       X
-XXXX^XXXXXXXvXXXX
-X       X       X
-X       X       X
+XX^^^^^XXXvvvvvXX
 X       X       X
 X       <       X
-X       X       X
-X       X       X
+X       <       X
+X       <       X
+X       <       X
+X       <       X
 XG      X       X
 XXXXXXXXXXXXXXXXX""",
     "maze": """

@@ -12,7 +12,9 @@ from torchpvf.graph.neighbors import Locator
 
 CHOICES = 8  # landmarks that a state may join
 MAX_SMOOTHING = 200
-FAR, RARE, SLACK = 0.8, 0.02, 1.3
+SMOOTHING = 2.0  # how far averaging over time should move a state, in gaps between landmarks
+RARE = 0.03  # a road of the coarse map carries at least this share of the flow at its ends
+SLACK = 1.3  # a route up to this many times the straight line is no detour
 
 
 def assign_cells(points: Tensor, landmarks: Locator, source: Tensor, target: Tensor) -> Tensor:
@@ -30,11 +32,11 @@ def assign_cells(points: Tensor, landmarks: Locator, source: Tensor, target: Ten
     gap = float(landmarks.k_nearest(landmarks.points, 2)[0][:, 1].median().sqrt())
     moved = (source != target).numpy()
     ends = source.numpy()[moved], target.numpy()[moved]
-    means = torch.from_numpy(_trajectory_means(points.cpu().numpy(), ends, FAR * gap)).to(points)
+    means = torch.from_numpy(_trajectory_means(points.cpu().numpy(), ends, SMOOTHING * gap)).to(points)
 
     # The map's nodes are the landmarks that the means do not shun, as they shun those beside a wall.
-    members = np.bincount(near[:, 0], minlength=size)
-    inner = landmarks.points[np.bincount(landmarks.nearest(means).cpu().numpy(), minlength=size) >= 0.75 * members]
+    fair_share = 1 / np.bincount(near[:, 0])[near[:, 0]]  # so that a crowded room does not outvote its neighbour
+    inner = landmarks.points[np.bincount(landmarks.nearest(means).cpu().numpy(), fair_share, size) >= 0.99]
     region, inner = Locator(inner).nearest(means).cpu().numpy(), inner.cpu()
     flow = _symmetric_counts((region[ends[0]], region[ends[1]]), len(inner)).toarray()
     np.fill_diagonal(flow, 0)

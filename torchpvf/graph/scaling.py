@@ -8,7 +8,7 @@ from torch import Tensor
 
 Scaling = Literal["robust", "standard", "none"] | list[float]
 
-SQUASH = 3.0  # robust scaling flattens out this many spreads from the median
+SQUASH = 4.0  # robust scaling flattens out this many spreads from the median
 
 
 def fit_scaling(states: Tensor, scaling: str | Sequence[float]) -> tuple[Tensor, Tensor]:
@@ -51,7 +51,7 @@ def metric_from_gradients(gradients: Tensor, previous: Tensor | None = None) -> 
     for part in (value, advantages):
         relevance += part.T @ part / part.square().sum().clamp_min(1e-300)
     relevance *= width / relevance.trace()
-    return relevance if previous is None else (relevance + previous) / 2
+    return relevance if previous is None else torch.lerp(previous, relevance, 0.4)
 
 
 def stretch(relevance: Tensor) -> Tensor:

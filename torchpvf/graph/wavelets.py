@@ -5,33 +5,53 @@ import scipy.linalg
 import torch
 from torch import Tensor
 
-from torchpvf.graph.laplacian import laplacian
 
-MAX_LEVELS = 30
+NEGLIGIBLE = 1e-4  # entries below this share of a function's peak are zero
 
 
 def diffusion_wavelets(weights: Tensor, precision: float) -> tuple[Tensor, Tensor]:
-    """A complete multiscale basis ``(n, n)`` of a graph, coarsest first, and each function's level.
+    """A complete orthogonal multiscale basis ``(n, n)`` of a graph, coarsest first, and each function's level.
 
-    The columns of the diffusion ``T`` are bumps. A pivoted QR keeps those that are independent to within
-    ``precision`` as the next level's scaling functions, and what it leaves out of the level becomes its
-    wavelets. ``T`` is then squared in the smaller basis. Entries that are negligible are set to zero, so
-    the functions have compact support.
+    At each level the columns of the diffusion ``T`` are bumps. A pivoted QR keeps those that are independent
+    to within ``precision``; they span the next level, on which ``T`` takes longer steps. What they leave out
+    of the level becomes its wavelets.
+
+    Two steps depart from the paper, and both keep the functions local: the kept bumps are scaled to sum to
+    one, so that few of them suffice for smooth functions, and they are orthogonalised symmetrically.
     """
-    matrix = laplacian(weights.to_dense(), normalized=False).cpu().numpy()
-    diffusion = np.eye(len(matrix)) - matrix / max(2 * matrix.diagonal().max(), 1e-300)  # keeps constants
-    scaling, levels = np.eye(len(matrix)), []
-    while len(diffusion) > 1 and len(levels) < MAX_LEVELS:
-        q, r, _ = scipy.linalg.qr(diffusion, pivoting=True)
-        rank = max(int((np.abs(r.diagonal()) > precision * abs(r[0, 0])).sum()), 1)
-        kept, rest = q[:, :rank], q[:, rank:]
-        if rest.size:  # pivoting on the complement's projector makes its basis local too
-            rest = rest @ scipy.linalg.qr(rest.T, pivoting=True, mode="economic")[0]
-        levels.append(scaling @ rest)
-        scaling = scaling @ kept
-        diffusion = kept.T @ diffusion @ diffusion @ kept
-    levels.append(scaling)
-    functions = np.hstack(levels[::-1])
-    functions[np.abs(functions) < 1e-4 * np.abs(functions).max(0)] = 0
-    level = np.repeat(np.arange(len(levels)), [part.shape[1] for part in levels])[::-1]
+    graph = weights.to_dense().cpu().numpy()
+    bumps = scaling = np.eye(len(graph))
+    levels = []
+    while len(graph) > 1:
+        dropped, blend = _coarsen(graph, precision)
+        graph, coarser = blend.T @ graph @ blend, bumps @ blend
+        scaling = _orthonormal(coarser)
+        levels.append(_orthonormal(bumps[:, dropped] - scaling @ (scaling.T @ bumps[:, dropped])))
+        bumps = coarser
+    functions = np.hstack([scaling, *levels[::-1]])
+    functions[np.abs(functions) < NEGLIGIBLE * np.abs(functions).max(0)] = 0
+    level = np.repeat(np.arange(len(levels) + 1), [*(part.shape[1] for part in levels), 1])[::-1]
     return torch.from_numpy(functions).to(weights.device), torch.from_numpy(level.copy())
+
+
+def _coarsen(graph: np.ndarray, precision: float) -> tuple[np.ndarray, np.ndarray]:
+    """The nodes that are dropped, and each node as a blend of the kept ones."""
+    links = graph - np.diag(graph.diagonal()) + 1e-12 * graph.max() / len(graph)  # faint links join any parts
+    diffusion = (np.eye(len(links)) + links / links.sum(1, keepdims=True)) / 2
+    while True:
+        diffusion = diffusion @ diffusion
+        r, order = scipy.linalg.qr(diffusion / np.linalg.norm(diffusion, axis=0), pivoting=True, mode="r")
+        rank = int((np.abs(r.diagonal()) > precision).sum())
+        if rank <= 0.6 * len(graph):
+            break
+    kept, dropped = order[:rank], order[rank:]
+    blend = diffusion[:, kept] + 1e-300
+    blend[kept] = np.eye(rank)
+    return dropped, blend / blend.sum(1, keepdims=True)
+
+
+def _orthonormal(functions: np.ndarray) -> np.ndarray:
+    """The orthonormal functions nearest to the given ones (Löwdin)."""
+    functions = functions / np.linalg.norm(functions, axis=0)
+    u, _, vt = np.linalg.svd(functions, full_matrices=False)
+    return u @ vt

@@ -52,7 +52,7 @@ class LearnModule(LightningModule):
         if ranks.rank == 0:
             folder = folder or RunFolder.create(plan.config.log_dir, plan.name)
             write_text(folder.config, yaml.safe_dump(vars(plan.config), sort_keys=False, allow_unicode=True))
-            if self.loop.keep_basis and not folder.basis.exists():
+            if self.loop.agent.basis.fitted and not folder.basis.exists():
                 io.save(self.loop.agent.basis, folder.basis)
             if self.loop.data is not None and not folder.transitions().exists():
                 self.loop.data.save(folder.transitions())

@@ -1,0 +1,55 @@
+import csv
+import os
+
+import pytest
+from distributed import LocalCluster, get_worker
+
+from torchpvf.cli import main
+from torchpvf.sweep import mean_interval, run_jobs
+
+
+def square(x):
+    if x == "die":
+        os._exit(1)
+    return [x * x, os.getpid()]
+
+
+def worker_address():
+    return get_worker().address
+
+
+def test_failures_and_crashes_do_not_end_the_rest_and_results_are_kept(tmp_path):
+    jobs = [{"x": x} for x in (2, "text", "die", 3)]
+    first = run_jobs(square, jobs, tmp_path, workers=2)
+    assert [outcome.result and outcome.result[0] for outcome in first] == [4, None, None, 9]
+    assert first[1].error.startswith("TypeError")
+    assert "died" in first[2].error
+    assert run_jobs(square, jobs[::3], tmp_path, workers=1) == first[::3]  # the same process ids: not run again
+
+
+def test_on_a_dask_cluster(tmp_path):
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
+        flags = ["--env", "FrozenLake-v1", "--total_steps", "250", "--seeds", "0", "1", "--log_dir", str(tmp_path)]
+        assert main(["sweep", *flags, "--address", cluster.scheduler_address]) == 0
+        (outcome,) = run_jobs(worker_address, [{}], tmp_path, address=cluster.scheduler_address)
+        assert outcome.result in cluster.scheduler.workers
+    assert len(list(tmp_path.glob("*/sweep/*/seed_*/agent.pt"))) == 2
+
+
+def test_sweep_command(tmp_path, capsys):
+    command = ["sweep", "--env", "CartPole-v1", "--total_steps", "250", "--eval_episodes", "2", "--workers", "1"]
+    command += ["--log_dir", str(tmp_path), "--seeds", "0", "1", "--grid", "basis.scaling=standard,=1+1"]
+    assert main(command) == 1
+    root = tmp_path / "CartPole-v1" / "sweep"
+    good, bad = csv.DictReader((root / "results.csv").read_text().splitlines())
+    assert (good["runs"], bad["failed"], bad["basis.scaling"]) == ("2", "2", "'=1+1")
+    assert float(good["return"]) > 0 <= float(good["return_ci95"])
+    assert "±" in capsys.readouterr().out
+    events = sorted(root.glob("*/seed_*/events*"))
+    main(command)
+    assert sorted(root.glob("*/seed_*/events*")) == events != []
+
+
+def test_mean_interval():
+    assert mean_interval([1, 2, 3]) == pytest.approx((2, 4.303 / 3**0.5), rel=1e-3)
