@@ -50,7 +50,7 @@ def our_curve(env: EnvLike, seed: int, targets: Sequence[int], first_mark: float
     watch, rounds = Watch(env, seed, targets, first_mark), []
     with closing(EnvPool(env)) as pool:
         loop = OnlineRPI(pool, targets[0], seed=seed, **parts)
-        for loop.total_steps in targets:  # noqa: B020
+        for loop.total_steps in targets:
             while not loop.done:
                 loop.explore()
                 start = time.process_time()

@@ -79,7 +79,7 @@ def test_onnx_picks_the_same_actions(env, basis, tmp_path):
 
 
 def test_import_is_light():
-    code = "import sys, torchpvf as p; print('torch' in sys.modules); [getattr(p, n) for n in p.__all__]; print(*sys.modules)"
+    code = "import sys, torchpvf; print('torch' in sys.modules); from torchpvf import *; print(*sys.modules)"
     before, *modules = python("-c", code).stdout.split()
     assert before == "False"
     assert "torch" in modules and not {"lightning", "matplotlib", "duckdb"} & set(modules)

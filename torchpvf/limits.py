@@ -21,7 +21,7 @@ OBSERVATION_WIDTH = Limit(
 )
 LANDMARKS = Limit("num_landmarks", 4_000_000, "use fewer landmarks")
 DENSE_NODES = Limit(
-    "the number of nodes in a dense graph (edges='full' or 'transitions', operator='directed', wavelets or a full spectrum)",
+    "the size of a dense graph (full, transition or directed edges; wavelets; or a near-complete spectrum)",
     8_192,
     "lower num_landmarks, or use edges='knn' with an undirected operator and fewer features",
 )

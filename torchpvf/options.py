@@ -50,7 +50,7 @@ def checked(init: Callable[P, None]) -> Callable[P, None]:
         self = bound.arguments.pop("self")
         options = {name: convert(name, value, _hints(init)[name]) for name, value in bound.arguments.items()}
         self.options = SimpleNamespace(**options)
-        init(self, **options)  # type: ignore[arg-type, call-arg]
+        init(self, **options)
 
     return wrapper
 

@@ -39,7 +39,7 @@ class StateMap:
         states, discrete = data.index.states.double().numpy(), data.spaces.discrete
         self.names = [name.replace("$", r"\$") for name in column_names(data.spaces.layout)]
         self.pixels: np.ndarray | None = None
-        self.origin = "lower"
+        self.origin: Any = "lower"
         if discrete and cells is not None:
             self.pixels = cells[states[:, 0].astype(int)] if states.shape[1] == 1 else states.astype(int)
             self.pixels = self.pixels[:, ::-1]
@@ -73,7 +73,7 @@ class StateMap:
             axes.set(xlabel=self.names[0], ylabel=self.names[1], facecolor="0.85")
             return axes.imshow(
                 image, origin=self.origin, extent=self.extent, aspect="auto", interpolation="nearest", **style
-            )  # type: ignore[arg-type]
+            )
         if states.shape[1] == 1:
             axes.set(xlabel=self.names[0], ylabel=label, facecolor="0.92")
             return axes.scatter(states[:, 0], values, c=values, s=12, linewidths=0, **style)
@@ -142,7 +142,7 @@ def grid_cells(env: gym.Env[Any, Any]) -> np.ndarray | None:
         return None
     if hasattr(world, "mdp"):
         return getattr(world.mdp, "cells", None)
-    shape = (world.nrow, world.ncol) if hasattr(world, "nrow") else getattr(world, "shape", ())
+    shape: Any = (world.nrow, world.ncol) if hasattr(world, "nrow") else getattr(world, "shape", ())
     is_grid = isinstance(shape, tuple) and len(shape) == 2 and all(isinstance(size, int) for size in shape)
     if is_grid and env.observation_space == gym.spaces.Discrete(shape[0] * shape[1]):
         return np.argwhere(np.ones(shape))

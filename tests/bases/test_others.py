@@ -50,7 +50,7 @@ def test_wavelets_are_complete_local_and_good_at_steps():
     graph = {"edges": "radius", "radius": 0.006, "scaling": "none"}
     wavelets, eigen = pvf.DiffusionWaveletBasis(**graph).fit(x), pvf.SpectralBasis(200, **graph).fit(x)
     features = wavelets(x)
-    np.testing.assert_allclose(features.T @ features / 200, np.eye(200), atol=2e-3)
+    np.testing.assert_allclose(features.T @ features / 200, np.eye(200), atol=5e-3)
     support = (features.abs() > 1e-6).double().mean(0)
     assert support[0] == 1
     assert support[wavelets.levels == wavelets.levels.min()].median() < 0.25

@@ -120,7 +120,7 @@ def test_evaluate_writes_a_gif(train, capsys):
     "text",
     [
         b"env: CartPole-v1\ntotal_steps: 3e2\nhead:\n  ridge: 1e-5\n",
-        "\ufeff# mine\r\n---\r\nenv: 'CartPole-v1'  \r\n\r\ntotal_steps: '300'\r\nhead.ridge: .00001\r\nbasis:\r\n".encode(),
+        "\ufeff# mine\r\n---\r\nenv: CartPole-v1 \r\n\r\ntotal_steps: '300'\r\nhead.ridge: .00001\r\nbasis:".encode(),
         "env: CartPole-v1\r\ntotal_steps: 300\r\nhead: {ridge: 1E-5}".encode("utf-16"),
     ],
 )

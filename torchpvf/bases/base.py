@@ -111,7 +111,7 @@ class Basis(Fitted):
     def forward(self, obs: Tensor) -> Tensor:
         rows, lead = self._rows(obs)
         dtype = rows.dtype if rows.is_floating_point() else torch.get_default_dtype()
-        if not is_eager() or len(rows) <= self._block_rows():
+        if not is_eager() or rows.shape[0] <= self._block_rows():
             features = self._features(rows).to(dtype)
         elif rows.requires_grad:
             features = torch.cat([self._features(part).to(dtype) for part in rows.split(self._block_rows())])

@@ -47,7 +47,8 @@ class SeriesBasis(BoxBasis):
         varying = factor.nonzero()[:, 0].tolist() or [0]
         count = self.options.num_features or default_count
         limits.FEATURES.check(count)
-        heap, orders = [(0, (0,) * len(factor), 0)], []
+        heap = [(0, (0,) * len(factor), 0)]
+        orders: list[tuple[int, ...]] = []
         while heap and len(orders) < count:
             _, order, first = heapq.heappop(heap)
             orders.append(order)

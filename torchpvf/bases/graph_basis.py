@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import embedding_bag, pad
 
 from torchpvf import limits
 from torchpvf.bases.base import Basis, Sample, TooFewStatesError, require_states
@@ -18,6 +18,7 @@ from torchpvf.graph.neighbors import BLOCK, is_eager
 from torchpvf.graph.scaling import fit_scaling, rescale, stretch
 
 POOL = 4_000  # states that the scales and landmarks are drawn from, unless there are many landmarks
+SOLVER_ERROR = 2e-5  # root mean square; an extension that is this close counts as reproducing the functions
 BOUND = 4.0  # no feature exceeds this many times its largest value at a landmark
 
 
@@ -52,7 +53,7 @@ class GraphBasis(Basis):
     metric: Tensor
     landmarks: Tensor
     values: Tensor  # (m, k) the functions at the landmarks
-    log_mass: Tensor  # (m,) how much each first-hop weight counts towards the degree
+    log_mass: Tensor  # (m,) how much each first-hop weight counts towards the degree; empty if all count the same
     extension: Tensor  # (m, k) what each first hop contributes to the mean
     remainder: Tensor  # (m, k), or empty
     bound: Tensor
@@ -133,57 +134,67 @@ class GraphBasis(Basis):
             extension = scaffold.second_hop @ (mass[:, None] * extension)
             mass = (scaffold.second_hop @ mass[:, None])[:, 0]
             extension = extension / mass[:, None]
+        if scaffold.graph.table.numel():  # a row for the table's padding
+            mass, extension = pad(mass, (0, 1), value=1.0), pad(extension, (0, 0, 0, 1))
         self._finish(
             sample,
             roughness,
             {"graph": asdict(scaffold.graph.spec), **facts},
             landmarks=scaffold.landmarks,
             values=values,
-            log_mass=mass.log(),
+            log_mass=mass.log() if (mass != 1).any() else mass[:0],
             extension=extension,
             remainder=values.new_empty(0),
-            bound=BOUND * values.abs().amax(0),
+            bound=BOUND * torch.maximum(values.amax(0), -values.amin(0)),
             **scaffold.frame._asdict(),
             **scaffold.graph.buffers(),
             **buffers,
         )
         if not exact:
-            blocks = self.graph.points.split(self._block_rows())
-            missed = values - torch.cat([self._extend(block, self.extension, self.remainder) for block in blocks])
-            if missed.abs().max() > 1e-7:
+            found = torch.empty_like(self.values)
+            for cells in torch.arange(len(values), device=self.device).split(self._block_rows()):
+                found[cells] = self._extend(self.graph.points[cells], self.extension, cells)
+            missed = self.values - found
+            if torch.linalg.matrix_norm(missed) < SOLVER_ERROR * missed.numel() ** 0.5:
+                self.values = found  # one more step of power iteration, which is no worse
+            else:
                 self.remainder = missed
 
     def _restore(self) -> None:
         self.graph = LandmarkGraph.restore(self.facts.graph, self._buffers)
-        self._lower_bound = -self.bound
+        self._frame, self._bounds = Frame(self.center, self.factor, self.metric), (-self.bound, self.bound)
         # On a large graph the gain is small, so float32 inputs can be served in float32.
         self._rough_extension = self.extension.float() if len(self.graph.table) else self.extension
 
     def _embed(self, rows: Tensor, frame: Frame | None = None) -> Tensor:
-        center, factor, metric = frame or (self.center, self.factor, self.metric)
+        center, factor, metric = frame or self._frame
         points = rescale(rows, center, factor, squash=self.options.scaling == "robust")
-        return points @ metric if len(metric) else points
+        return points @ metric if metric.numel() else points
 
     def _block_rows(self) -> int:
-        width = self.graph.table.shape[-1] or len(self.graph.points)
-        return max(BLOCK // width, 64) if self.center.is_cpu else 256 * BLOCK // width
+        width = self.graph.table.shape[-1] or self.graph.points.shape[0]
+        return max(BLOCK // width, 64) if self._frame.center.is_cpu else 256 * BLOCK // width
 
     def _features(self, rows: Tensor) -> Tensor:
         extension = self.extension if rows.dtype == torch.float64 else self._rough_extension
-        return self._extend(self._embed(rows), extension, self.remainder).clamp(self._lower_bound, self.bound)
+        return self._extend(self._embed(rows), extension).clamp(*self._bounds)
 
-    def _extend(self, points: Tensor, extension: Tensor, remainder: Tensor) -> Tensor:
-        logs, table = self.graph.links(points)
-        logs = logs + (self.log_mass if table is None else self.log_mass[table])
-        walk = logs.softmax(1)
+    def _extend(self, points: Tensor, extension: Tensor, cells: Tensor | None = None) -> Tensor:
+        log_mass, remainder = self.log_mass, self.remainder
+        if remainder.numel() and cells is None:
+            cells = self.graph.cells(points)
+        logs, table = self.graph.links(points, cells)
+        if log_mass.numel():
+            logs = logs + (log_mass if table is None else log_mass[table])
+        walk = logs.softmax(1).to(extension.dtype)
         if table is None:
             mean = walk @ extension
         elif is_eager():
-            mean = embedding_bag(table, extension, per_sample_weights=walk.to(extension.dtype), mode="sum")
+            mean = embedding_bag(table, extension, per_sample_weights=walk, mode="sum")
         else:
-            mean = (walk.to(extension.dtype)[:, None] @ extension[table])[:, 0]
+            mean = (walk[:, None] @ extension[table])[:, 0]
         features = self._apply_gain(mean, logs)
-        return features + remainder[self.graph.cells(points)] if len(remainder) else features
+        return features + remainder[cells] if remainder.numel() else features
 
     def _apply_gain(self, mean: Tensor, logs: Tensor) -> Tensor:
         """Apply the part of the gain that depends on the state's degree, ``logs.exp().sum(1)``."""

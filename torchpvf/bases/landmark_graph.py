@@ -63,7 +63,7 @@ class LandmarkGraph:
     def from_points(cls, points: Tensor, options: SimpleNamespace) -> tuple[Self, Tensor, Tensor | None]:
         """Link landmarks by distance. Returns the graph, its weights and any second hop."""
         size = len(points)
-        edges = options.edges or ("radius" if options.radius else "full" if size < 2000 else "knn")
+        edges: Any = options.edges or ("radius" if options.radius else "full" if size < 2000 else "knn")
         k = min(options.num_neighbors or min(10, max(size // 10, 2)), size - 1)
         width = min(int(TABLE_WIDTH * (k + 1)), size)
         if edges == "full":
@@ -74,7 +74,7 @@ class LandmarkGraph:
             distances = squared_distances(points, points).clamp_min(0).fill_diagonal_(0)
             nearest = distances.topk(width, largest=False).values
         else:
-            distances, table = nearest, _ = locator.k_nearest(points, width)
+            distances, table = nearest, _ = locator.own_nearest(width)
         spacing, reach = affinity.local_scales(nearest, k)
         typical = float(spacing.median())
         spec = GraphSpec(
@@ -105,7 +105,7 @@ class LandmarkGraph:
         rows, columns, values = affinity.entries(counts)
         lengths = (points[rows] - points[columns]).square().sum(1)
         k = min(options.num_neighbors or 10, size - 1)
-        spacing, reach = affinity.local_scales(locator.k_nearest(points, k + 1)[0], k)
+        spacing, reach = affinity.local_scales(locator.own_nearest(k + 1)[0], k)
         typical = max(float(lengths @ values / values.sum()), float(spacing.median()) / k)
         spec = GraphSpec("transitions", "gaussian", "sum", k, typical, options.bandwidth or 2 * typical)
         if options.weights == "binary":
@@ -152,19 +152,23 @@ class LandmarkGraph:
     def cells(self, queries: Tensor) -> Tensor:
         """``(n,)`` the landmark that each scaled state belongs to."""
         nearest = self.locator.nearest(queries)
-        return self.anchor_cells[nearest] if len(self.anchors) else nearest
+        return self.anchor_cells[nearest] if self.anchors.numel() else nearest
 
-    def links(self, queries: Tensor) -> tuple[Tensor, Tensor | None]:
-        """First-hop log weights from scaled states to all landmarks, or to those in the returned table."""
-        if not len(self.table):
+    def links(self, queries: Tensor, cells: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """First-hop log weights from scaled states to all landmarks, or to those in the returned table.
+
+        The table is padded with the index ``m``, which gets no weight. ``cells`` may be given if known.
+        """
+        if not self.table.numel():
             distances = squared_distances(queries, self.points, self._norms)
             return self.spec.log_weights(distances, self.spacing, self.reach), None
-        cells = self.cells(queries)
+        cells = self.cells(queries) if cells is None else cells
         table = self.table.index_select(0, cells)
-        packed = self._packed.index_select(1, table.flatten()).unflatten(1, table.shape)
-        distances = (packed[:-2] - queries.T[:, :, None]).square().sum(0)
+        *columns, spacing, reach = self._packed.index_select(1, table.view(-1)).unflatten(1, table.shape).unbind()
+        first, *others = (a - b for a, b in zip(columns, queries.unsqueeze(2).unbind(1), strict=True))
+        distances = first * first
+        for gap in others:
+            distances = torch.addcmul(distances, gap, gap)
         if self.spec.edges == "transitions":
-            logs = self.table_logs[cells] - distances / self.spec.bandwidth
-        else:
-            logs = self.spec.log_weights(distances, packed[-2], packed[-1])
-        return logs, table.clamp_max(len(self.points) - 1)  # the padding has no weight
+            return self.table_logs[cells] - distances / self.spec.bandwidth, table
+        return self.spec.log_weights(distances, spacing, reach), table

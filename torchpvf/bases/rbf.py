@@ -57,7 +57,7 @@ class RBFBasis(BoxBasis):
             pool = candidate_pool(sample.states, max(4000, 5 * count), np.random.default_rng(options.seed))
             points = (pool - middle) * factor
             centers = points[farthest_points(points, count)[: count - 1]]
-        gap = float(Locator(centers).k_nearest(centers, 2)[0][:, 1].median().sqrt()) if len(centers) > 1 else 1
+        gap = float(Locator(centers).own_nearest(2)[0][:, 1].median().sqrt()) if len(centers) > 1 else 1
         roughness = torch.ones(len(centers) + 1)
         facts = {"sigma": options.sigma or gap or 1.0}
         self._finish(sample, roughness, facts, middle=middle, factor=factor, centers=centers)

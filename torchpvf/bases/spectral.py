@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torchpvf.bases.base import Sample, rank_roughness
-from torchpvf.bases.graph_basis import Frame, GraphBasis, Scaffold
+from torchpvf.bases.graph_basis import GraphBasis, Scaffold
 from torchpvf.data.transitions import Transitions
 from torchpvf.graph.affinity import Edges, Symmetrize, Weights
 from torchpvf.graph.landmarks import Sampling
@@ -107,7 +106,7 @@ class SpectralBasis(GraphBasis):
         with torch.inference_mode(False), torch.enable_grad():
             scaled = rescale(states, self.center, self.factor, squash=True).requires_grad_()
             q = self._folded(weight)(scaled @ self.metric if len(self.metric) else scaled)
-            some = q.sum(0)[np.unique(np.linspace(0, len(weight) - 1, 6).round())]
+            some = q.sum(0)[torch.linspace(0, len(weight) - 1, 6).round().long().unique()]  # actions
             gradients = torch.stack([torch.autograd.grad(x, scaled, retain_graph=True)[0] for x in some], 1)
         with torch.no_grad():
             relevance = metric_from_gradients(gradients, self.relevance if len(self.relevance) else None)
@@ -121,9 +120,9 @@ class SpectralBasis(GraphBasis):
     def _folded(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
         """From scaled states to weighted sums of their features, but for the bound on each feature."""
         if self.options.operator == "combinatorial" or len(self.remainder):
-            return lambda points: self._extend(points, self.extension, self.remainder) @ weight.T
+            return lambda points: self._extend(points, self.extension) @ weight.T
         extension = self.extension @ weight.T
-        return lambda points: self._extend(points, extension, self.remainder)
+        return lambda points: self._extend(points, extension)
 
     @torch.no_grad()
     def add_landmarks(self, states: Any) -> Self:
@@ -142,7 +141,7 @@ class SpectralBasis(GraphBasis):
         if self._spare is not None:
             spare = self._spare.to(start)
             start = torch.cat([start, torch.cat([spare, spare[self.graph.cells(self._embed(new))]])], 1)
-        scaffold = self._build_graph(sample, Frame(self.center, self.factor, self.metric), landmarks)
+        scaffold = self._build_graph(sample, self._frame, landmarks)
         self._keep(sample, *self._solve(scaffold, self.num_features, start), self.relevance)
         return self
 

@@ -47,7 +47,7 @@ def describe(summary: dict[str, Any]) -> list[str]:
         held_out, coverage = summary["held_out_bellman_error"], summary["coverage"]
         lines += [
             f"Data:         {summary['steps']:,} transitions{dropped}; by action, {counts}",
-            f"Solver:       {solver['status']}; {solver['policy_change']:.2%} of greedy actions changed in the last iteration",
+            f"Solver:       {solver['status']}; the last iteration changed {solver['policy_change']:.2%} of actions",
             f"Bellman RMSE: {solver['bellman_error']:.3g} in training"
             + ("" if held_out is None else f", {held_out:.3g} held out"),
             *([] if coverage is None else [f"Coverage:     {coverage:.1%} of the states are near a landmark"]),
@@ -55,9 +55,7 @@ def describe(summary: dict[str, Any]) -> list[str]:
     else:
         lines.append(f"Trained:      {summary['steps']:,} steps in {summary['training_seconds']:.1f} s")
     if summary["return"] is not None:
-        lines.append(
-            f"Return:       {summary['return']:.1f} ± {summary['return_std']:.1f} over {summary['episodes']} fresh episodes"
-        )
+        lines.append("Return:       {return:.1f} ± {return_std:.1f} over {episodes} fresh episodes".format_map(summary))
     lines += [f"Note:         {note}" for note in summary["notes"]]
     return [
         *lines,

@@ -9,9 +9,9 @@ from torch import Tensor
 from torchpvf.control.agent import LinearAgent
 from torchpvf.control.batch import Batch
 from torchpvf.control.damped import damped_backups
-from torchpvf.control.lspi import CONTINUOUS, DISCRETE, is_complete
+from torchpvf.control.lspi import CONTINUOUS, DISCRETE
 from torchpvf.control.regression import SharedRidge
-from torchpvf.control.table import table_backups
+from torchpvf.control.table import is_complete, table_backups
 from torchpvf.options import Count, Fraction, checked
 
 FIRST_ROUND, ROUND_GROWTH, LONGEST_ROUND = 250, 0.2, 4_000

@@ -13,7 +13,7 @@ from torchpvf.control.damped import damped_backups
 from torchpvf.control.exact import policy_iteration
 from torchpvf.control.head import LinearHead
 from torchpvf.control.solution import Solution
-from torchpvf.control.table import table_backups
+from torchpvf.control.table import is_complete, table_backups
 from torchpvf.options import Count, Fraction, NonNegative, Positive, checked
 
 CONTINUOUS = {"ridge": 0.018, "advantage_ridge": 2.0, "trace_decay": 0.6, "caution": 0.15, "action_caution": 0.0}
@@ -110,8 +110,3 @@ class LSPIHead(LinearHead):
             **(DISCRETE if basis.discrete else {}),
         }
         return damped_backups(batch, start, SimpleNamespace(**{**defaults, **given}))
-
-
-def is_complete(basis: Basis) -> bool:
-    """Whether the basis has a feature for each of its discrete states."""
-    return basis.discrete and basis.num_features >= len(basis.states)  # type: ignore[arg-type]

@@ -3,8 +3,15 @@
 import torch
 from torch import Tensor
 
+from torchpvf.bases import Basis
+from torchpvf.bases.state_table import TableBasis
 from torchpvf.control.batch import Batch
 from torchpvf.control.solution import Solution, Status
+
+
+def is_complete(basis: Basis) -> bool:
+    """Whether the basis has a feature for each of its discrete states."""
+    return isinstance(basis, TableBasis) and basis.num_features >= len(basis.states)
 
 
 def table_backups(
@@ -14,8 +21,8 @@ def table_backups(
 
     An action that was never tried in a state is ranked below those that were or, if ``optimistic``, above.
     """
-    states = batch.basis.states
-    row = batch.basis.index(batch.states)  # type: ignore[operator]
+    assert isinstance(batch.basis, TableBasis)
+    states, row = batch.basis.states, batch.basis.index(batch.states)
     known, num_actions = len(states) + 1, batch.num_actions  # a last row gathers any unknown states
     pair, target = row[batch.source] * num_actions + batch.action, row[batch.target]
 

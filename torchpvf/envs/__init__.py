@@ -15,7 +15,7 @@ for _name, _task, _limit in [
         kwargs={"plant": f"torchpvf.envs.{_task}"},
     )
 
-for _name, _builder, _limit, _kwargs in [
+_FINITE: list[tuple[str, str, int, dict[str, object]]] = [
     ("Chain", "chains:chain", 200, {}),
     ("ClosedChain", "chains:chain", 200, {"closed": True}),
     ("MissionariesCannibals", "missionaries:missionaries_and_cannibals", 100, {}),
@@ -25,7 +25,8 @@ for _name, _builder, _limit, _kwargs in [
     ("OneWayRooms", "grids:grid_world", 300, {"layout": "one_way_rooms"}),
     ("Maze", "grids:grid_world", 300, {"layout": "maze"}),
     ("FiveRooms", "grids:grid_world", 1_000, {"layout": "five_rooms"}),
-]:
+]
+for _name, _builder, _limit, _kwargs in _FINITE:
     register(
         f"torchpvf/{_name}-v0",
         entry_point="torchpvf.envs.finite_env:FiniteEnv",

@@ -1,5 +1,6 @@
 """Edges and weights. One ``GraphSpec`` gives the rows of the graph and the row of any new state."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchpvf import limits
-from torchpvf.graph.neighbors import Locator
+from torchpvf.graph.neighbors import Locator, is_eager
 
 Edges = Literal["full", "knn", "radius", "transitions"]
 Weights = Literal["binary", "gaussian", "self_tuning"]
@@ -40,27 +41,31 @@ class GraphSpec:
                 first hop of this graph's symmetrisation.
         """
         way = way or self.symmetrize
-        if self.weights == "self_tuning" or (self.edges == "knn" and way != "wtw"):
-            own = distances.topk(self.num_neighbors + 1, largest=False, sorted=False).values
-            own = own.amax(1, keepdim=True)
         if self.weights == "gaussian":
             logs = distances * (-1 / self.bandwidth)
         elif self.weights == "self_tuning":
+            own = distances.topk(self.num_neighbors + 1, largest=False).values[:, -1:]
             logs = -distances / (own.clamp_min(1e-30) * spacing).sqrt()
         else:
             logs = torch.zeros_like(distances)
         if self.edges == "full":
             return logs
+        plain = distances.detach()
+        # `count` is the number of directions in which the edge runs; taking its logarithm directly is slow.
         if self.edges == "knn" and way != "wtw":
-            linked = distances <= own * TIE
-            if way == "sum":
-                incoming = distances <= reach
-                logs = logs.add((linked & incoming).to(logs.dtype), alpha=float(np.log(2)))
-                linked = linked | incoming
+            count = (plain <= _smallest(plain, self.num_neighbors, TIE)).to(plain.dtype)
+            count = count + (plain <= reach) if way == "sum" else count
         else:  # a state out of everyone's reach holds on to its nearest landmark
             limit = reach if self.edges == "knn" else self.squared_radius * TIE
-            linked = (distances <= limit) | (distances == distances.amin(1, keepdim=True))
-        return logs.masked_fill(~linked, -torch.inf)
+            count = (plain <= _smallest(plain, 0, 1.0).clamp_min(limit)).to(plain.dtype)
+        return torch.add(logs, torch.threshold(count - 1, -0.5, -torch.inf), alpha=math.log(2))
+
+
+def _smallest(distances: Tensor, rank: int, factor: float) -> Tensor:
+    """``(n, 1)``, each row's entry of this rank (from 0), times ``factor``."""
+    if is_eager() and distances.is_cpu:  # NumPy's selection is vectorised, and several times faster
+        return torch.from_numpy(np.partition(distances.numpy(), rank, 1)[:, rank, None] * factor)
+    return distances.topk(rank + 1, largest=False).values[:, -1:] * factor
 
 
 def local_scales(nearest: Tensor, num_neighbors: int) -> tuple[Tensor, Tensor]:
@@ -112,7 +117,7 @@ def radius_table(locator: Locator, squared_radius: float, at_least: int) -> tupl
     sizes = locator.tree.query_ball_point(locator.tree.data, (squared_radius * TIE) ** 0.5, return_length=True)
     width = min(max(2 * int(sizes.max()), at_least), len(sizes))
     limits.EDGES.check(width * len(sizes))
-    return locator.k_nearest(locator.points, width)
+    return locator.own_nearest(width)
 
 
 def with_reverse_edges(table: Tensor, distances: Tensor, reach: Tensor) -> Tensor:
@@ -120,9 +125,9 @@ def with_reverse_edges(table: Tensor, distances: Tensor, reach: Tensor) -> Tenso
     far, places = ((distances <= reach[:, None]) & (distances > distances[:, -1][table] * TIE)).nonzero().T
     rows, order = table[far, places].sort(stable=True)
     rank = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
-    extra = table.new_full((len(table), int(rank.max()) + 1 if len(rows) else 0), len(table))
-    extra[rows, rank] = far[order]
-    return torch.cat([table, extra], 1)
+    count = table.new_full((len(table), int(rank.max()) + 1 if len(rows) else 0), len(table))
+    count[rows, rank] = far[order]
+    return torch.cat([table, count], 1)
 
 
 def sparse_matrix(rows: Tensor, columns: Tensor, values: Tensor, size: int) -> Tensor:

@@ -51,7 +51,7 @@ def smallest_eigenpairs(
     if start is not None:
         block[:, : start.shape[1]] = start[:, :width].float()[order]
     block = block.to(operator.dtype)
-    block = operator.filter(block, 0.1 * operator.top, 8 if start is None else 4)
+    block = operator.filter(block, 0.25 * operator.top, 10 if start is None else 6)
     for _ in range(max_passes):
         values, block, residuals = operator.ritz(block)
         # Small eigenvalues lie close together, so they need smaller residuals to be told apart.
@@ -89,10 +89,11 @@ class _Operator:
         self.top = _largest_eigenvalue_bound(matrix)
 
     def _csr(self, values: Tensor) -> Tensor:
-        size = len(self.pattern[0]) - 1
+        starts, columns = self.pattern
+        size = len(starts) - 1
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            return torch.sparse_csr_tensor(*self.pattern, values, (size, size), check_invariants=False)  # type: ignore[call-arg, arg-type, misc]
+            return torch.sparse_csr_tensor(starts, columns, values, (size, size), check_invariants=False)
 
     def degree(self, cut: float, last: float, excess: float) -> int:
         """Enough to finish in one pass, unless the smoothest vectors would then swamp the others."""

@@ -80,8 +80,9 @@ def laplacian(weights: Tensor, normalized: bool) -> Tensor:
         return torch.diag(degree) - weights
     nodes = torch.arange(len(degree), device=degree.device)
     rows, columns, values = entries(weights)
-    stacked = (torch.cat(pair) for pair in ((nodes, rows), (nodes, columns), (degree, -values)))
-    return sparse_matrix(*stacked, len(degree))  # type: ignore[call-arg, arg-type]
+    return sparse_matrix(
+        torch.cat([nodes, rows]), torch.cat([nodes, columns]), torch.cat([degree, -values]), len(nodes)
+    )
 
 
 def smoothest(weights: Tensor, operator: Operator, count: int, start: Tensor | None = None) -> Spectrum:
@@ -94,7 +95,8 @@ def smoothest(weights: Tensor, operator: Operator, count: int, start: Tensor | N
     limits.EIGENVECTORS.check(size * count)
     weights = operator_weights(weights, operator)
     normalized = operator != "combinatorial"
-    null = row_sums(weights).sqrt() if normalized else torch.ones_like(row_sums(weights))
+    degree = row_sums(weights)
+    null = degree.sqrt() if normalized else torch.ones_like(degree)
     rescaling = (torch.ones_like(null) if operator == "normalized" else null)[:, None]
     matrix = laplacian(weights, normalized)
     if not matrix.is_sparse or wants_dense(size, count):
@@ -104,7 +106,7 @@ def smoothest(weights: Tensor, operator: Operator, count: int, start: Tensor | N
         values, vectors = smallest_eigenpairs(matrix, count, None if start is None else start * rescaling)
 
     # Any mix of the parts' indicators is an eigenvector, so set a fixed one: constant, then part by part.
-    suspect = len(values) > 1 and values[1] < 1e-5 * row_sums(matrix.abs()).max() + 1e-300
+    suspect = len(values) > 1 and values[1] < 2e-5 * (1 if normalized else degree.max())
     parts = find_parts(weights) if suspect else torch.zeros(size, dtype=torch.long, device=null.device)
     num_parts = int(parts.max()) + 1
     flat = min(num_parts, count)

@@ -29,14 +29,15 @@ def assign_cells(points: Tensor, landmarks: Locator, source: Tensor, target: Ten
     if len(points) == size:
         return torch.from_numpy(near[:, 0])
     limits.DENSE_NODES.check(size)
-    gap = float(landmarks.k_nearest(landmarks.points, 2)[0][:, 1].median().sqrt())
+    gap = float(landmarks.own_nearest(2)[0][:, 1].median().sqrt())
     moved = (source != target).numpy()
     ends = source.numpy()[moved], target.numpy()[moved]
     means = torch.from_numpy(_trajectory_means(points.cpu().numpy(), ends, SMOOTHING * gap)).to(points)
 
     # The map's nodes are the landmarks that the means do not shun, as they shun those beside a wall.
     fair_share = 1 / np.bincount(near[:, 0])[near[:, 0]]  # so that a crowded room does not outvote its neighbour
-    inner = landmarks.points[np.bincount(landmarks.nearest(means).cpu().numpy(), fair_share, size) >= 0.99]
+    favoured = np.bincount(landmarks.nearest(means).cpu().numpy(), fair_share, size) >= 0.99
+    inner = landmarks.points[torch.from_numpy(favoured)]
     region, inner = Locator(inner).nearest(means).cpu().numpy(), inner.cpu()
     flow = _symmetric_counts((region[ends[0]], region[ends[1]]), len(inner)).toarray()
     np.fill_diagonal(flow, 0)

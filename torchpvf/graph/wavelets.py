@@ -5,7 +5,6 @@ import scipy.linalg
 import torch
 from torch import Tensor
 
-
 NEGLIGIBLE = 1e-4  # entries below this share of a function's peak are zero
 
 

@@ -16,7 +16,7 @@ from lightning.pytorch.plugins import CheckpointIO
 from lightning.pytorch.plugins.environments import LightningEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
-from torchpvf import __version__, io
+from torchpvf import io
 from torchpvf.control.diagnostics import assess
 from torchpvf.files import write_text
 from torchpvf.training.callbacks import Board, StepBar
@@ -99,7 +99,6 @@ def run(plan: Plan, *, progress_bar: bool = True) -> dict[str, Any] | None:
 def _summarize(module: LearnModule, board: Board, notes: list[str]) -> dict[str, Any]:
     config, loop, agent = module.plan.config, module.loop, io.load(module.folder.agent)
     summary = {
-        "version": __version__,
         "folder": str(module.folder.path),
         "env": config.env,
         "steps": loop.steps,

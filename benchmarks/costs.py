@@ -1,0 +1,158 @@
+"""The parts of ``benchmarks.speed`` that have no peer."""
+
+import argparse
+import json
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import gymnasium as gym
+import numpy as np
+import scipy.sparse as sp
+from gymnasium.envs.classic_control import CartPoleEnv
+
+import torchpvf as pvf
+from benchmarks import harness
+from benchmarks.peers import seconds
+from examples.offline import write_csv
+from torchpvf import plots
+from torchpvf.bases import BASES
+
+
+class SlowCartPole(CartPoleEnv):
+    """Each step costs 2 ms of computing."""
+
+    def step(self, action: Any) -> Any:
+        until = time.process_time() + 0.002
+        while time.process_time() < until:
+            pass
+        return super().step(action)
+
+
+gym.register("SlowCartPole-v0", SlowCartPole, max_episode_steps=500)
+
+
+def duration(value: float) -> str:
+    scale, unit = (1, "s") if value >= 1 else (1e3, "ms") if value >= 1e-3 else (1e6, "µs")
+    return f"{value * scale:.3g} {unit}"
+
+
+def peak_megabytes() -> float:
+    """Of this process, on Linux."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def _grid(side: int) -> Callable[[], Any]:
+    path = sp.diags_array([np.ones(side - 1)] * 2, offsets=[-1, 1])
+    return lambda: pvf.TabularSpectralBasis(16).fit_graph(sp.kronsum(path, path))
+
+
+def _offline(rows: int) -> Callable[[], Any]:
+    data = pvf.collect("torchpvf/MountainCar-v0", num_episodes=rows // 70, max_episode_steps=90)[:rows]
+    return lambda: pvf.LinearAgent(pvf.SpectralBasis(50)).fit(data)
+
+
+def _default_run(env: str) -> Callable[[], Any]:
+    return lambda: pvf.train(env, 10_000)
+
+
+def _measure(prepare: Callable[[Any], Callable[[], Any]], size: Any) -> list[str]:
+    return [duration(seconds(prepare(size), 1e-9)), f"{peak_megabytes():,.0f} MB"]
+
+
+def growth(args: argparse.Namespace) -> None:
+    """Each case has a process of its own, so that the peak memory is its own."""
+    cases = [
+        (f"pvf.train, 10,000 steps of {env}", _default_run, env)
+        for env in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")
+    ]
+    cases += [
+        (f"16 eigenvectors of a grid of {n * n:,} states", _grid, n)
+        for n in ([100] if args.quick else [100, 316, 1_000])
+    ]
+    sizes = [10**4] if args.quick else [10**5, 10**6, 10**7]
+    cases += [(f"LinearAgent.fit, 50 features, {n:,} transitions", _offline, n) for n in sizes]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        harness.table(
+            ["case", "time", "peak memory"], [[name, *pool.submit(_measure, *case).result()] for name, *case in cases]
+        )
+
+
+def calls(args: argparse.Namespace) -> None:
+    large = 5_000 if args.quick else 100_000
+    data = {False: pvf.collect("CartPole-v1", large), True: pvf.collect("torchpvf/FourRooms-v0", large)}
+    rows = []
+    for name, cls in BASES.items():
+        some, basis = data[cls.discrete], cls(**({"num_steps": 10} if args.quick and name == "neural" else {}))
+        fits = [seconds(lambda n=n, some=some, basis=basis: basis.fit(some[:n]), 0.1) for n in (2_000, large)]
+        queries = [seconds(lambda n=n, some=some, basis=basis: basis(some.obs[:n]), 0.1) for n in (1, large)]
+        rows.append([name, basis.num_features, *map(duration, fits + queries)])
+    harness.table(
+        ["default basis", "features", "fit on 2,000", f"fit on {large:,}", "one query", f"{large:,} queries"], rows
+    )
+
+    agent, cartpole = pvf.train("CartPole-v1", 5_000), data[False]
+    where, obs = plots.StateMap(cartpole[:5_000]), cartpole.obs.numpy()
+    with tempfile.TemporaryDirectory() as name:
+        folder, table = Path(name), pvf.Transitions.concatenate([cartpole] * 10)
+        write_csv(table, folder / "log.csv")
+        write_csv(cartpole[:1_000], folder / "small.csv")
+        duckdb.read_csv(str(folder / "log.csv")).write_parquet(str(folder / "log.parquet"))
+        table.save(folder / "log.npz")
+        operations = {
+            "collect, 10,000 steps of CartPole": lambda: pvf.collect("CartPole-v1", 10_000),
+            "collect, 600 pendulum episodes": lambda: pvf.collect("torchpvf/InvertedPendulum-v0", num_episodes=600),
+            "evaluate, 100 CartPole episodes": lambda: pvf.evaluate(agent, "CartPole-v1"),
+            "act, one observation": lambda: agent.act(obs[0]),
+            f"act, {large:,} observations": lambda: agent.act(obs),
+            "read a CSV of 1,000 rows": lambda: pvf.read_transitions(folder / "small.csv"),
+            **{
+                f"read {kind} of {len(table):,} rows": lambda kind=kind: pvf.read_transitions(folder / f"log.{kind}")
+                for kind in ("csv", "parquet", "npz")
+            },
+            "save an agent": lambda: pvf.save(agent, folder / "agent.pt"),
+            "load an agent": lambda: pvf.load(folder / "agent.pt"),
+            "draw the eigenfunctions": lambda: plots.to_array(plots.eigenfunctions(agent.basis, where)),
+            "torchpvf --help": lambda: _command("--help"),
+            "train.py, a misspelt flag": lambda: _command("train", "--env", "CartPole-v1", "--sed", 1, check=False),
+            "train.py, start to end, 1 step": lambda: _command(
+                "train", "--env", "CartPole-v1", "--total_steps", 1, "--log_dir", folder
+            ),
+            "train.py, start to end, 10,000 steps": lambda: _command(
+                "train", "--env", "CartPole-v1", "--log_dir", folder
+            ),
+        }
+        harness.table(["call", "time"], [[name, duration(seconds(call, 0.3))] for name, call in operations.items()])
+
+
+def ranks(args: argparse.Namespace) -> None:
+    """Training time with a slow environment, in one process and in two."""
+    times = []
+    for devices in (1, 2):
+        with tempfile.TemporaryDirectory() as folder:
+            flags = ["--total_steps", 500 if args.quick else 10_000, "--eval_episodes", 0, "--log_dir", folder]
+            whole = seconds(
+                lambda flags=flags, n=devices: _command(
+                    "train", "--env", "benchmarks.costs:SlowCartPole-v0", "--devices", n, *flags
+                ),
+                1e-9,
+            )
+            times.append(
+                [json.loads(next(Path(folder).glob("*/*/summary.json")).read_text())["training_seconds"], whole]
+            )
+    rows = [
+        [name, duration(one), duration(two), f"{one / two:.2f}×"]
+        for name, one, two in zip(["training", "the whole command"], *times, strict=True)
+    ]
+    harness.table(["2 ms a step", "1 process", "2 processes", "speed-up"], rows)
+
+
+def _command(*words: Any, check: bool = True) -> None:
+    subprocess.run([sys.executable, "-m", "torchpvf", *map(str, words)], capture_output=True, check=check)

@@ -1,0 +1,52 @@
+"""The examples, measured: offline training, and other agents with and without the layer."""
+
+import argparse
+
+import numpy as np
+import torch
+
+from benchmarks import harness
+from examples import offline, stable_baselines, torch_agent
+
+ENVS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
+AGENTS = ["DQN, plain", "DQN, layer", "DQN, warm", "PPO, plain", "PPO, layer"]
+
+
+def from_log(env: str, steps: int, epsilon: float, seed: int) -> list[float]:
+    torch.set_num_threads(1)
+    return offline.learn_from_log(env, steps, epsilon, seed)
+
+
+def other_agent(agent: str, env: str, steps: int, seed: int) -> float:
+    torch.set_num_threads(1)
+    algorithm, kind = agent.split(", ")
+    if algorithm == "DQN":
+        return torch_agent.train(kind, env, steps, seed)
+    return stable_baselines.train(env, steps, seed, layer=kind == "layer")
+
+
+def logs(args: argparse.Namespace, seeds: range) -> None:
+    steps = 600 if args.quick else 20_000
+    jobs = [{"env": env, "steps": steps, "epsilon": e} for env in offline.CONTROLLERS for e in (0.33, 0.67, 1.0)]
+    results = harness.run_seeds(from_log, jobs, seeds, args)
+    rows = [
+        [job["env"], f"{job['epsilon']:.0%}", *map(harness.spread, np.transpose(runs))]
+        for job, runs in zip(jobs, results, strict=True)
+    ]
+    harness.table(["task", "random actions", "return in the log", "learned return"], rows)
+
+
+def layer(args: argparse.Namespace, seeds: range) -> None:
+    rows = []
+    for env in ENVS[: 1 if args.quick else None]:
+        jobs = [{"agent": agent, "env": env, "steps": 512 if args.quick else 20_480} for agent in AGENTS]
+        rows.append([env, *map(harness.spread, harness.run_seeds(other_agent, jobs, seeds, args))])
+    harness.table(["task", *AGENTS], rows)
+
+
+PARTS = {"logs": logs, "layer": layer}
+
+if __name__ == "__main__":
+    arguments = harness.parser("integrations", __doc__, PARTS).parse_args()
+    for part in arguments.only:
+        PARTS[part](arguments, range(100, 101 if arguments.quick else 105))

@@ -1,0 +1,132 @@
+"""Each operation beside its peers, on one thread; then how cost grows, and everything else that users call.
+
+Run it with ``make speed``, which installs the peers, on a machine that is otherwise idle.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+import torchpvf as pvf
+from benchmarks import costs, harness
+from benchmarks.peers import FEATURES, NEIGHBORS, seconds, time_queries
+
+GAMMA = 0.7  # MushroomRL has no iteration cap, and at higher discounts the policies cycle
+
+
+def peer(args: argparse.Namespace, name: str, *options: str, **inputs: Any) -> dict[str, Any]:
+    python = args.datafold_python if name == "datafold" else args.peer_python
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder) / "input.npz", **inputs)
+        command = [python, Path(__file__).with_name("peers.py"), name, Path(folder) / "input.npz", *options]
+        return json.loads(subprocess.check_output(command, timeout=900).splitlines()[-1])
+
+
+def row(operation: str, ours: float, others: dict[str, float], goal: float) -> list[str]:
+    best = min(others, key=others.__getitem__)
+    ratio = others[best] / ours
+    return [
+        operation,
+        costs.duration(ours),
+        f"{costs.duration(others[best])} ({best})",
+        f"{ratio:.1f}×",
+        f"{goal}×" + ("" if ratio >= goal else ", missed"),
+    ]
+
+
+def graph_basis(size: int) -> Any:
+    return pvf.SpectralBasis(FEATURES, num_landmarks=size, edges="knn", num_neighbors=NEIGHBORS, scaling="none")
+
+
+def uniform(size: int, width: int) -> torch.Tensor:
+    return torch.rand(size, width, generator=torch.Generator().manual_seed(size + width))
+
+
+def fit(args: argparse.Namespace, width: int, size: int) -> list[list[str]]:
+    points = uniform(size, width)
+    # Factorising fills in too much above two dimensions, and plain Lanczos crawls on large planar graphs.
+    solvers = [("scipy", "shift-invert"), ("scikit_learn", "arpack")] if width == 2 else []
+    solvers += [("scikit_learn", "amg")] + ([("scipy", "lanczos")] if width > 2 or size < 50_000 else [])
+    others = {f"{name} {how}".replace("_", "-"): peer(args, name, how, points=points)["fit"] for name, how in solvers}
+    return [
+        row(
+            f"fit, {size:,} landmarks, {width}-D",
+            seconds(lambda: graph_basis(size).fit(points), 2),
+            others,
+            1 if size <= 2_000 else 2,
+        )
+    ]
+
+
+def forward(args: argparse.Namespace, width: int) -> list[list[str]]:
+    points, queries = uniform(2_000, width), uniform(100_000, width)
+    basis = graph_basis(2_000).fit(points)
+    inputs = {"points": points, "queries": queries, "bandwidth": basis.graph.spec.bandwidth}
+    ours, others = (
+        time_queries(basis, queries),
+        {name: peer(args, name, **inputs) for name in ("pydiffmap", "datafold", "ncut")},
+    )
+    one = {name: times["one"] for name, times in others.items()}
+    return [
+        row(f"forward, one query, {width}-D", ours["one"], one, 3),
+        row("the same, against the peers on this graph", ours["one"], {k: v for k, v in one.items() if k != "ncut"}, 3),
+        row(
+            f"forward, 100,000 queries, {width}-D",
+            ours["many"],
+            {name: times["many"] for name, times in others.items()},
+            2,
+        ),
+    ]
+
+
+def update(width: int, size: int) -> list[list[str]]:
+    points = uniform(size + size // 10, width)
+    basis = graph_basis(size).fit(points[:size])
+    fresh = seconds(lambda: graph_basis(len(points)).fit(points))
+    ours = seconds(lambda: basis.add_landmarks(points[size:]), 1e-9)
+    return [row(f"add 10% to {size:,} landmarks, {width}-D", ours, {"our fresh fit": fresh}, 3)]
+
+
+def lspi(args: argparse.Namespace, rows: int, size: int) -> list[list[str]]:
+    """Our time includes computing the features, which the peer is given."""
+    walks = pvf.collect("torchpvf/MountainCar-v0", num_episodes=rows // 15, max_episode_steps=20)[:rows]
+    reward = (walks.next_obs[:, 1] / 0.07) ** 2
+    basis = pvf.FourierBasis(size).fit(walks)
+    agent = pvf.LinearAgent(basis, pvf.LSPIHead(GAMMA, solver="exact", tolerance=1e-6))
+    ours = seconds(lambda: agent.fit(pvf.Transitions(walks.obs, walks.action, reward, walks.next_obs, np.zeros(rows))))
+    features = {"features": basis(walks.obs.double()), "next_features": basis(walks.next_obs.double())}
+    theirs = peer(args, "mushroom", action=walks.action, reward=reward, gamma=GAMMA, **features)
+    q = features["features"] @ torch.tensor(theirs["weights"], dtype=torch.float64).view(3, -1).T
+    torch.testing.assert_close(agent(walks.obs.double()), q, atol=0.02, rtol=0)
+    return [row(f"exact LSPI, {rows:,} × {size}", ours, {"MushroomRL": theirs["solve"]}, 20)]
+
+
+def ratios(args: argparse.Namespace) -> None:
+    sizes, rows = [2_000] if args.quick else [2_000, 20_000, 100_000], []
+    for width in (2, 4):
+        rows += [line for size in sizes for line in fit(args, width, size)]
+        rows += update(width, sizes[-1]) + forward(args, width)
+    for shape in [(10_000, 50)] + [(100_000, 200)] * (not args.quick):
+        rows += lspi(args, *shape)
+    harness.table(["operation", "torchpvf", "fastest peer", "ratio", "goal"], rows)
+
+
+PARTS = {"ratios": ratios, "growth": costs.growth, "calls": costs.calls, "ranks": costs.ranks}
+
+if __name__ == "__main__":
+    command = harness.parser("speed", __doc__, PARTS)
+    command.add_argument("--peer_python", default=Path(sys.prefix) / "peers/bin/python")
+    command.add_argument("--datafold_python", default=Path(sys.prefix) / "datafold/bin/python")
+    arguments = command.parse_args()
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", NUMEXPR_NUM_THREADS="1")
+    torch.set_num_threads(1)
+    for part in arguments.only:
+        PARTS[part](arguments)
