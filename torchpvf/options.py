@@ -35,6 +35,8 @@ def convert(name: str, value: Any, hint: Any) -> Any:
     try:
         return _adapter(hint).validate_python(value)
     except ValidationError as error:
+        if isinstance(value, str) and value != value.lower():
+            return convert(name, value.lower(), hint)
         reasons = dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in error.errors())
         raise ValueError(f"{name}={value!r:.60} is not valid; expected: {'; or '.join(reasons)}") from None
 

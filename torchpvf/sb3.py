@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor
 
 from torchpvf.bases import Basis
-from torchpvf.data.spaces import describe_observations, layout_width
+from torchpvf.data.spaces import layout_of, layout_width
 
 
 class BasisExtractor(BaseFeaturesExtractor):
@@ -27,7 +27,7 @@ class BasisExtractor(BaseFeaturesExtractor):
 
     def __init__(self, observation_space: spaces.Space[Any], basis: Basis, normalize_images: bool = True) -> None:
         basis.require_fitted()
-        basis.check_width(layout_width(describe_observations(observation_space)[0]))
+        basis.check_width(layout_width(layout_of(observation_space)))
         super().__init__(observation_space, basis.num_features)
         self.basis = copy.deepcopy(basis)  # DQN would share one module with its target network
         self.normalize_images = normalize_images

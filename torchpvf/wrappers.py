@@ -8,7 +8,7 @@ import torch
 
 from torchpvf.bases import Basis
 from torchpvf.bases.distance import distance_scales
-from torchpvf.data.spaces import describe_observations, flatten, layout_width
+from torchpvf.data.spaces import flatten, layout_of, layout_width
 from torchpvf.options import Fraction, NonNegative, convert
 
 
@@ -16,7 +16,7 @@ class _Encoder:
     """From an environment's observations to features."""
 
     def __init__(self, env: gym.Env[Any, Any], basis: Basis) -> None:
-        self.basis, (self.layout, _) = basis, describe_observations(env.observation_space)
+        self.basis, self.layout = basis, layout_of(env.observation_space)
         basis.require_fitted()
         basis.check_width(layout_width(self.layout))
 

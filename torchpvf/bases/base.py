@@ -13,6 +13,8 @@ from torchpvf.data.transitions import Transitions
 from torchpvf.fitted import Fitted
 from torchpvf.graph.neighbors import is_eager
 
+RANK_POWER = 0.7
+
 
 class TooFewStatesError(ValueError):
     """The data cannot support the basis that was asked for. More data may."""
@@ -161,9 +163,6 @@ class Basis(Fitted):
 def rank_roughness(count: int) -> Tensor:
     """A penalty that grows as a power of a feature's rank, for features ordered from coarse to fine."""
     return (torch.arange(1, count + 1, dtype=torch.float64) / 20) ** RANK_POWER
-
-
-RANK_POWER = 1.3
 
 
 def require_states(available: int, needed: int, name: str = "num_features") -> None:

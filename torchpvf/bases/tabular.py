@@ -112,6 +112,10 @@ class TabularSpectralBasis(TableBasis):
         # A loop gives a lone state a degree; a directed walk leaves dead ends by teleporting.
         lone = (matrix.sum(1) == 0) & (self.options.operator != "directed")
         weights = affinity.from_scipy(matrix + sp.diags_array(lone.astype(float))).to(self.device)
+        edges = torch.stack([part.double() for part in affinity.entries(weights)])
+        same_states = self.states.equal(sample.states.to(self.states)) and self.obs_shape == sample.obs_shape
+        if same_states and edges.equal(self.edges):
+            return  # as in most rounds of training, once every move has been seen
         spectrum = smoothest(weights, self.options.operator, count)
         self._finish(
             sample,
@@ -120,7 +124,7 @@ class TabularSpectralBasis(TableBasis):
             states=sample.states,
             eigenvalues=spectrum.values,
             table=torch.cat([spectrum.vectors, spectrum.vectors.mean(0, keepdim=True)]),
-            edges=torch.stack([part.double() for part in affinity.entries(weights)]),
+            edges=edges,
         )
         warn_of_parts(spectrum.num_parts, "gather transitions or add edges between them")
 

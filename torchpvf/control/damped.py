@@ -1,7 +1,8 @@
 """The default solver: many small least-squares backups instead of a few exact solves."""
 
 import math
-from types import SimpleNamespace
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -11,20 +12,59 @@ from torchpvf.control.regression import SharedRidge
 from torchpvf.control.solution import Solution, Status
 
 
-def damped_backups(batch: Batch, start: Tensor | None, options: SimpleNamespace) -> Solution:
+@dataclass(frozen=True)
+class Damping:
+    """The damped solver's settings. ``LSPIHead`` describes them."""
+
+    gamma: float
+    max_iterations: int
+    offline: bool
+    tolerance: float = 1e-7
+    ridge: float = 1e-4
+    advantage_ridge: float = 1e-3
+    trace_decay: float = 0.0
+    trace_cut: float = 0.45
+    softness: float = 0.0
+    caution: float = 0.0
+    action_caution: float = 0.0
+
+    @classmethod
+    def defaults(cls, batch: Batch, gamma: float, *, warm: bool, offline: bool) -> Self:
+        if batch.basis.discrete:  # nothing that would leave a bias behind
+            return cls(gamma, 200 if warm else 2_000, offline)
+        growth = (batch.size / 5_000) ** 0.25
+        return cls(
+            gamma,
+            # A pass over very many rows is costly, and only refines what fewer rows have found.
+            min(max(round(6e6 / batch.size), 3), 30) if warm else 300,
+            offline,
+            tolerance=1e-4,
+            ridge=0.018 * growth,
+            advantage_ridge=4.0 * growth,
+            trace_decay=0.6,
+            softness=0.3 / (1 + batch.size / 1_500),
+            caution=1.0 if offline else 0.25,
+            action_caution=0.05 if offline else 0.0,
+        )
+
+
+def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solution:
     """Regress Q on λ-returns of itself, again and again, from the Q-values ``start`` ``(M, A)``::
 
-        v(s) = (1 - softness) max Q(s, ·) + softness mean Q(s, ·),  pulled down where data is scarce
+        v(s) = (1 - softness) max Q(s, ·) + softness mean Q(s, ·)
         G    = r + γ v(s') + γ λ (G' - v(s'))
 
-    With ``trace_decay``, ``softness`` and both cautions at zero, the fixed point is LSPI's.
+    Where data is scarce, ``v`` is pulled down by ``caution`` times the leverage: online towards the worst
+    ending that has been seen, and offline towards the worst value. With ``trace_decay``, ``softness`` and both
+    cautions at zero, the fixed point is LSPI's.
     """
     gamma, softness = options.gamma, options.softness
     ridge = SharedRidge(batch, options.ridge, options.advantage_ridge)
     low, high = batch.value_bounds(gamma)
-    doubt = (options.caution * ridge.state_leverage()).clamp_max(1) if options.caution else None
     action_doubt = (options.action_caution * ridge.action_leverage()).clamp_max(1) if options.action_caution else None
     worst_ending = batch.ranks.min(torch.where(batch.alive > 0, high, batch.reward).min())
+    cautious = options.caution and (options.offline or worst_ending < high)
+    doubt = (options.caution * ridge.state_leverage()).clamp_max(1) if cautious else None
     discount, successor = gamma * batch.alive, batch.successor.clamp_min(0)
     trace = (batch.successor >= 0) * discount * options.trace_decay
     # Entry j of `jumps` leads 2^j rows along the trajectory; farther than this the trace is negligible.
@@ -43,7 +83,7 @@ def damped_backups(batch: Batch, start: Tensor | None, options: SimpleNamespace)
         following = v.index_select(0, batch.target)
         # The return after a non-greedy action says less about the greedy policy.
         strayed = (safe[batch.source, batch.action] < best.index_select(0, batch.source)).index_select(0, successor)
-        carry = torch.where(strayed, trace * CUT, trace)
+        carry = torch.where(strayed, trace * (1 - options.trace_cut), trace)
         returns = torch.addcmul(batch.reward, discount - carry, following)
         for jump in jumps:
             returns = returns.addcmul_(carry, returns.index_select(0, jump))
@@ -51,8 +91,8 @@ def damped_backups(batch: Batch, start: Tensor | None, options: SimpleNamespace)
         offset = float(batch.mean(returns))
         weight = ridge.solve(batch.project(batch.tally(returns - offset)))
         before, q = q, batch.values(weight).add_(offset)
-        moved, size = batch.ranks.max(torch.stack([(q - before).abs().max(), q.abs().max()]))
-        if moved <= options.tolerance * size:
+        moved, top, minus_bottom = batch.ranks.max(torch.stack([(q - before).abs().max(), q.max(), -q.min()]))
+        if moved <= options.tolerance * (top + minus_bottom):
             status = "converged"
             break
     if not math.isfinite(moved):
@@ -60,9 +100,6 @@ def damped_backups(batch: Batch, start: Tensor | None, options: SimpleNamespace)
     if action_doubt is not None:  # so that the linear policy avoids those actions too
         weight = weight - ridge.solve_everywhere(_penalty(batch, q, action_doubt))
     return Solution(weight, offset, status, iteration, batch.policy_change(before.max(1).indices, q.max(1).indices))
-
-
-CUT = 0.55
 
 
 def _penalty(batch: Batch, q: Tensor, doubt: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The explore phase: how actions are chosen while training, and how many steps a round takes."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,14 +9,13 @@ from torch import Tensor
 
 from torchpvf.control.agent import LinearAgent
 from torchpvf.control.batch import Batch
-from torchpvf.control.damped import damped_backups
-from torchpvf.control.lspi import CONTINUOUS, DISCRETE
+from torchpvf.control.damped import Damping, damped_backups
 from torchpvf.control.regression import SharedRidge
 from torchpvf.control.table import is_complete, table_backups
 from torchpvf.options import Count, Fraction, checked
 
 FIRST_ROUND, ROUND_GROWTH, LONGEST_ROUND = 250, 0.2, 4_000
-EPSILON, EPSILON_FADE, LEAST_EPSILON = 0.18, 1_200, 0.01
+EPSILON, EPSILON_FADE, LEAST_EPSILON = 0.18, 1_600, 0.01
 SCOUT_EPSILON = 0.2
 
 
@@ -104,9 +104,7 @@ def seek_novelty(batch: Batch, gamma: float) -> Tensor:
         novelty = batch.counts.flatten()[batch.pair].rsqrt()
         solution = table_backups(batch.rewarded(novelty), None, gamma=gamma, max_iterations=300, optimistic=True)
     else:
-        options = {**CONTINUOUS, "softness": 0.2, "caution": 0, **(DISCRETE if batch.basis.discrete else {})}
-        leverage = SharedRidge(batch, options["ridge"], options["advantage_ridge"]).state_leverage()
-        novelty = leverage.clamp_max(1).sqrt()[batch.target]
-        settings = SimpleNamespace(**options, gamma=gamma, max_iterations=30, tolerance=0, offline=False)
-        solution = damped_backups(batch.rewarded(novelty), None, settings)
+        settings = replace(Damping.defaults(batch, gamma, warm=True, offline=False), softness=0.2, caution=0)
+        leverage = SharedRidge(batch, settings.ridge, settings.advantage_ridge).state_leverage()
+        solution = damped_backups(batch.rewarded(leverage.clamp_max(1).sqrt()[batch.target]), None, settings)
     return solution.weight_for_all(batch.seen)

@@ -1,6 +1,6 @@
 """Least-squares policy iteration."""
 
-from types import SimpleNamespace
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -9,18 +9,14 @@ from torch import Tensor
 from torchpvf import limits
 from torchpvf.bases import Basis
 from torchpvf.control.batch import Batch
-from torchpvf.control.damped import damped_backups
+from torchpvf.control.damped import Damping, damped_backups
 from torchpvf.control.exact import policy_iteration
 from torchpvf.control.head import LinearHead
 from torchpvf.control.solution import Solution
 from torchpvf.control.table import is_complete, table_backups
 from torchpvf.options import Count, Fraction, NonNegative, Positive, checked
 
-CONTINUOUS = {"ridge": 0.018, "advantage_ridge": 2.0, "trace_decay": 0.6, "caution": 0.15, "action_caution": 0.0}
-OFFLINE = {"caution": 1.0, "action_caution": 0.05}
-DISCRETE = {"ridge": 1e-4, "advantage_ridge": 1e-3, "trace_decay": 0.0, "softness": 0.0, "caution": 0.0}
-SOFTNESS, FADE = 0.3, 1500
-AN = 0.25
+SMOOTHING = {"ridge", "advantage_ridge", "trace_decay", "softness", "caution", "action_caution"}
 
 
 class LSPIHead(LinearHead):
@@ -34,9 +30,10 @@ class LSPIHead(LinearHead):
             roughness of what the actions have in common. Penalties count against sums, not means.
         max_iterations: Exact: 30. Damped: 30 from earlier Q-values, else 300; more for discrete states.
         tolerance: Exact: stop when ``‖w - w'‖²`` is at most this. Damped: when no Q-value moves by more than
-            this share of the largest.
+            this share of their range.
         advantage_ridge: Damped: the penalty on the roughness of the differences between actions.
         trace_decay: Damped: λ of the λ-returns.
+        trace_cut: Damped: the share of λ that is lost after a non-greedy action: 0 is Peng's, 1 Watkins's.
         softness: Damped: the weight of the mean over actions beside the maximum. It keeps a slope where
             values saturate. By default it fades as the data grows.
         caution: Damped: how far the values of unfamiliar states are pulled down.
@@ -62,6 +59,7 @@ class LSPIHead(LinearHead):
         tolerance: NonNegative | None = None,
         advantage_ridge: Positive | None = None,
         trace_decay: Fraction | None = None,
+        trace_cut: Fraction | None = None,
         softness: Fraction | None = None,
         caution: NonNegative | None = None,
         action_caution: NonNegative | None = None,
@@ -93,20 +91,9 @@ class LSPIHead(LinearHead):
                 tolerance=options.tolerance or 0.0,
             )
         given = {name: value for name, value in vars(options).items() if value is not None}
-        if is_complete(basis) and not given.keys() & {*CONTINUOUS, "softness"}:
+        if is_complete(basis) and not given.keys() & SMOOTHING:
             return table_backups(batch, start, gamma=self.gamma, max_iterations=options.max_iterations or 50_000)
-        if basis.discrete:
-            backups = 2000 if start is None else 200
-        else:  # a pass over very many rows is costly, and only refines what fewer rows have found
-            backups = 300 if start is None else min(max(round(6e6 / batch.size), 3), 30)
-        defaults = {
-            **CONTINUOUS,
-            **{name: CONTINUOUS[name] * (batch.size / 5000) ** AN for name in ("ridge", "advantage_ridge")},
-            **(OFFLINE if offline else {}),
-            "softness": SOFTNESS / (1 + batch.size / FADE),
-            "max_iterations": backups,
-            "tolerance": 1e-6,
-            "offline": offline,
-            **(DISCRETE if basis.discrete else {}),
-        }
-        return damped_backups(batch, start, SimpleNamespace(**{**defaults, **given}))
+        defaults = Damping.defaults(batch, self.gamma, warm=start is not None, offline=offline)
+        return damped_backups(
+            batch, start, replace(defaults, **{k: v for k, v in given.items() if k in vars(defaults)})
+        )

@@ -207,15 +207,12 @@ class OnlineRPI(RPI):
         elif batch.basis.discrete:  # every state and action must be tried, again and again
             self.scout_share = 0.5
         else:  # there may be a goal that has not been found
-            self.scout_share = 0.0 if self.ranks.sum(self.data.terminated.sum()) else SEARCH
+            self.scout_share = 0.0 if self.ranks.sum(self.data.terminated.sum()) else 0.25
         if self.scout_share:
             self.scout_weight = seek_novelty(batch, self.agent.head.gamma)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "scout_share": self.scout_share, "scout_weight": self.scout_weight}
-
-
-SEARCH = 0.25
 
 
 class OfflineRPI(RPI):

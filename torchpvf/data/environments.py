@@ -41,7 +41,8 @@ class EnvPool:
         self.envs = [make_env(env, env_kwargs)]
         first = self.envs[0]
         self.spaces = Spaces.of(first.observation_space, first.action_space, action_bins)
-        self.time_limit = first.spec.max_episode_steps if first.spec else None
+        limited = first.has_wrapper_attr("_max_episode_steps")  # an environment from a callable may have no spec
+        self.time_limit: int | None = first.get_wrapper_attr("_max_episode_steps") if limited else None
 
     def grow(self, size: int) -> int:
         """Hold up to ``size`` copies and return how many can be used."""

@@ -13,6 +13,7 @@ from gymnasium import spaces
 from torchpvf import limits
 
 DEFAULT_ACTION_BINS = {1: 5}  # by the number of action dimensions; 3 for more
+MOST_COMBINATIONS = 100_000  # past this, states of several whole numbers seldom recur, and are treated as points
 
 # An array's shape, {"dict": {key: layout}} or {"tuple": [layout]}.
 Layout = list[int] | dict[str, Any]
@@ -24,7 +25,7 @@ class Spaces:
 
     Attributes:
         layout: The structure of one observation. Observations are flattened to rows in this order.
-        discrete: Whether every part of an observation is a whole number from a finite set.
+        discrete: Whether observations are whole numbers that name the states of a table.
         labels: The actions as they appear in ``Transitions.action``, ascending.
         action_table: For Box and other array actions, the array that each label stands for.
         action_dtype: The NumPy type of those arrays.
@@ -39,7 +40,8 @@ class Spaces:
     @classmethod
     def of(cls, observations: spaces.Space[Any], actions: spaces.Space[Any], bins: int | None = None) -> Self:
         """Describe Gymnasium spaces. Each dimension of a Box action is cut into ``bins`` values."""
-        layout, discrete = describe_observations(observations)
+        layout = layout_of(observations)
+        discrete = isinstance(observations, spaces.Discrete) or _count_states(observations) <= MOST_COMBINATIONS
         if isinstance(actions, spaces.Discrete):
             limits.ACTIONS.check(int(actions.n))
             return cls(layout, discrete, list(range(actions.start, actions.start + actions.n)))
@@ -77,17 +79,24 @@ class Spaces:
             raise ValueError(f"{mine} has the actions {self.labels}, the environment {other.labels}")
 
 
-def describe_observations(space: spaces.Space[Any]) -> tuple[Layout, bool]:
-    """The layout of an observation space, and whether it is discrete."""
+def layout_of(space: spaces.Space[Any]) -> Layout:
     if isinstance(space, spaces.Dict):
-        parts = {str(key): describe_observations(part) for key, part in space.items()}
-        return {"dict": {key: part[0] for key, part in parts.items()}}, all(p[1] for p in parts.values())
+        return {"dict": {str(key): layout_of(part) for key, part in space.items()}}
     if isinstance(space, spaces.Tuple):
-        layouts, discrete = zip(*map(describe_observations, space), strict=True)
-        return {"tuple": list(layouts)}, all(discrete)
+        return {"tuple": [layout_of(part) for part in space]}
     if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return [int(size) for size in space.shape or ()], not isinstance(space, spaces.Box)
+        return [int(size) for size in space.shape or ()]
     raise ValueError(f"{type(space).__name__} observations are not supported; wrap the env to give numbers")
+
+
+def _count_states(space: spaces.Space[Any]) -> float:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return math.prod(map(_count_states, space.values() if isinstance(space, spaces.Dict) else space))
+    if isinstance(space, spaces.MultiBinary):
+        return 2.0 ** min(math.prod(space.shape), 64)
+    if isinstance(space, spaces.MultiDiscrete):
+        return math.prod(map(float, space.nvec.flat))
+    return float(space.n) if isinstance(space, spaces.Discrete) else math.inf
 
 
 def layout_width(layout: Layout) -> int:

@@ -11,7 +11,7 @@ from torchpvf.data.fields import Columns, find_columns, tidy
 from torchpvf.options import optional_import
 
 HEADER_SEARCH = 50  # rows
-SHAPE = "a CSV file must be UTF-8, with as many cells in each row as in its header"
+SHAPE = "a CSV file must be UTF-8, with one kind of line ending and as many cells in each row as in its header"
 
 
 def read_table(path: Path, columns: Columns) -> dict[str, np.ndarray]:
@@ -26,7 +26,9 @@ def read_table(path: Path, columns: Columns) -> dict[str, np.ndarray]:
                 limits.TABLE_CELLS.check(table.shape[0] * table.shape[1])
                 return _fields(table, find_columns(table.columns, columns))
             # As text, because a type that is guessed from the first rows would round the later ones.
-            table = connection.read_csv(name, header=False, all_varchar=True, hive_partitioning=False)
+            table = connection.read_csv(
+                name, header=False, all_varchar=True, null_padding=True, hive_partitioning=False
+            )
             top = table.limit(HEADER_SEARCH).fetchall()
             if not top:
                 raise ValueError("the file is empty")
@@ -34,7 +36,11 @@ def read_table(path: Path, columns: Columns) -> dict[str, np.ndarray]:
                 raise ValueError(f"no separator splits it into columns; {SHAPE}")
             row = _header_row(top, columns)
             found = find_columns(["" if cell is None else cell for cell in top[row]], columns)
-            return _fields(table.limit(2**62, offset=row + 1), found)
+            body, named = table.limit(2**62, offset=row + 1), max(i for i, cell in enumerate(top[row]) if cell) + 1
+            for name in table.columns[named:]:  # a stray separator would have shifted that row's other cells
+                if stray := body.filter(f"trim({name}) != ''").limit(1).fetchall():
+                    raise ValueError(f"the row {stray[0]!s:.80} has more cells than the header; {SHAPE}")
+            return _fields(body, found)
     except duckdb.Error as error:
         cause = " ".join(str(error).split("\n\n")[0].split())[:300]
         raise ValueError(f"cannot be read as a table ({cause}); {SHAPE}") from None

@@ -9,6 +9,7 @@ from torch import Tensor
 Scaling = Literal["robust", "standard", "none"] | list[float]
 
 SQUASH = 4.0  # robust scaling flattens out this many spreads from the median
+METRIC_FLOOR, METRIC_POWER = 0.1, 0.3
 
 
 def fit_scaling(states: Tensor, scaling: str | Sequence[float]) -> tuple[Tensor, Tensor]:
@@ -42,7 +43,7 @@ def metric_from_gradients(gradients: Tensor, previous: Tensor | None = None) -> 
     """How much each direction matters to Q, from its gradients ``(n, actions, d)``.
 
     Returns the mean outer product ``(d, d)`` of the gradients of the value and of the advantages, in equal
-    parts and with trace ``d``, averaged with the ``previous`` one.
+    parts and with trace ``d``, blended with the ``previous`` one.
     """
     value = gradients.mean(1)
     advantages = (gradients - value[:, None]).flatten(0, 1)
@@ -60,7 +61,4 @@ def stretch(relevance: Tensor) -> Tensor:
     The root and the floor keep every direction in view, since one that does not matter yet may do so later.
     """
     strength, directions = torch.linalg.eigh(relevance)
-    return (directions * (strength.clamp_min(0) + FLOOR) ** POWER) @ directions.T
-
-
-FLOOR, POWER = 0.1, 0.3
+    return (directions * (strength.clamp_min(0) + METRIC_FLOOR) ** METRIC_POWER) @ directions.T

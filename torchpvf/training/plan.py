@@ -62,7 +62,7 @@ class Plan:
 
     def _build(self, section: str, classes: Mapping[str, Any], default: str) -> Any:
         options = dict(getattr(self.config, section) or {})
-        name = options.pop("name", None) or default
+        name = str(options.pop("name", None) or default).lower()
         refuse_unknown([name], classes, f"{section}.name=")
         built = build(classes[name], options, section)
         setattr(self.config, section, {"name": name, **built.settings()})
