@@ -29,7 +29,7 @@ class StateMap:
     """The states at which functions are drawn, and the way to lay them out.
 
     One dimension gives a curve; two, or a known grid, a map of the visited region. Above that, visited
-    states are drawn as dots on the two dimensions that say most about the function.
+    states are drawn as dots on the two dimensions that say most about the function (if discrete, the widest).
 
     Args:
         cells: ``(row, column)`` by state number, for discrete states on a grid. See ``grid_cells``.
@@ -77,23 +77,24 @@ class StateMap:
         if states.shape[1] == 1:
             axes.set(xlabel=self.names[0], ylabel=label, facecolor="0.92")
             return axes.scatter(states[:, 0], values, c=values, s=12, linewidths=0, **style)
-        x, y = _most_telling(states, values)
+        x, y = sorted(np.argsort(-np.ptp(states, axis=0))[:2]) if self.discrete else _most_telling(states, values)
         axes.set(xlabel=self.names[x], ylabel=self.names[y], facecolor="0.92")
         return axes.scatter(states[:, x], states[:, y], c=values, s=30 if self.discrete else 7, linewidths=0, **style)
 
 
 def eigenfunctions(basis: Basis, where: StateMap) -> Figure:
-    """The first features after the constant one."""
+    """The first features after those that are constant on each part of the graph."""
     features = _evaluate(basis, where.states)
     eigenvalues = getattr(basis, "eigenvalues", None)
-    shown = range(1, min(basis.num_features, PANELS + 1)) or range(1)
+    first = getattr(basis.facts, "num_parts", 1)
+    shown = range(basis.num_features)[first : first + PANELS] or range(min(basis.num_features, PANELS))
     figure = Figure((12, 5.6))
     grid = figure.add_gridspec(2, PANELS // 2, left=0.06, right=0.99, top=0.88, bottom=0.1, wspace=0.38, hspace=0.48)
     for place, i in enumerate(shown):
         axes, limit = figure.add_subplot(grid[place]), np.quantile(np.abs(features[:, i]), 0.99) or 1
         where.draw(axes, features[:, i], "feature", cmap="RdBu_r", vmin=-limit, vmax=limit)
         axes.set_title(f"φ{i}" + ("" if eigenvalues is None else f"   λ = {eigenvalues[i]:.3g}"), fontsize=10)
-    figure.suptitle(f"{type(basis).__name__}: first of {basis.num_features} features (blue < 0 < red)")
+    figure.suptitle(f"{type(basis).__name__}: {len(shown)} of {basis.num_features} features (blue < 0 < red)")
     return figure
 
 

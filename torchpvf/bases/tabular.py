@@ -126,7 +126,8 @@ class TabularSpectralBasis(TableBasis):
             table=torch.cat([spectrum.vectors, spectrum.vectors.mean(0, keepdim=True)]),
             edges=edges,
         )
-        warn_of_parts(spectrum.num_parts, "gather transitions or add edges between them")
+        if count < size:  # a complete basis loses nothing to them
+            warn_of_parts(spectrum.num_parts, "gather transitions or add edges between them")
 
     def _features(self, rows: Tensor) -> Tensor:
         return self.table.index_select(0, self._lookup(rows))

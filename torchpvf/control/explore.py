@@ -1,5 +1,6 @@
 """The explore phase: how actions are chosen while training, and how many steps a round takes."""
 
+from collections import defaultdict
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -76,6 +77,8 @@ class Behavior:
         self.agent, self.num_actions, self.max_hold, self.rng = agent, num_actions, max_hold, rng
         self.epsilon = epsilon if agent.fitted else np.ones_like(epsilon)
         self.left, self.held = np.zeros(len(epsilon), int), np.zeros(len(epsilon), int)
+        self.counting = (scouts & agent.basis.discrete).nonzero()[0].tolist()
+        self.visits: dict[bytes, np.ndarray] = defaultdict(lambda: np.zeros(num_actions))
         if agent.fitted:
             pair = [agent.head.weight, agent.head.weight if scout_weight is None else scout_weight]
             self.weights = torch.stack([pair[scout] for scout in scouts.tolist()]).cpu().numpy()
@@ -91,6 +94,11 @@ class Behavior:
         if holding.all():
             return self.held[:count].copy()
         q = (self.weights[:count] @ self.agent.basis.features_of(obs)[:, :, None])[:, :, 0] + self.biases[:count]
+        for copy in self.counting:  # a scout's plan is a round old, so it also shuns what it has just done
+            if copy < count:
+                visits = self.visits[obs[copy].tobytes()]
+                q[copy] -= visits + 1e-3 * self.rng.random(self.num_actions)
+                visits[q[copy].argmax()] += 1
         return np.where(holding, self.held[:count], q.argmax(1))
 
 
