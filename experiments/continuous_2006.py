@@ -16,7 +16,7 @@ from torchpvf.training.config import overridden, read_settings
 from torchpvf.training.plan import Plan
 
 CONFIGS = Path(__file__).parents[1] / "configs"
-WALKS = {"mountain_car": [50, 300, 550], "pendulum": [100, 200, 400, 600]}
+WALKS = {"mountain_car": [50, 300, 550], "pendulum": [100, 300, 600]}
 LABELS = {"mountain_car": "steps to the goal (fewer is better)", "pendulum": "steps balanced (more is better)"}
 BOXES = {"mountain_car": ([-1.2, -0.07], [0.6, 0.07]), "pendulum": ([-np.pi / 4, -1], [np.pi / 4, 1])}
 DEFAULTS = {"basis": None, "head.solver": "damped", "head.tolerance": None}
@@ -45,8 +45,8 @@ FIGURES: dict[int, dict[str, dict[str, dict[str, Any]]]] = {
     4: {"mountain_car": vary("num_features", 50, 100, 200), "pendulum": vary("num_features", 25, 30, 50, 100, 150)},
     5: {"pendulum": vary("operator", "random_walk", "normalized", "beltrami", "combinatorial")},
     6: {
-        "mountain_car": {"100 PVFs": {}, **rbfs("mountain_car", (3, 1), (6, 1)), "library defaults": DEFAULTS},
-        "pendulum": {"50 PVFs": {}, **rbfs("pendulum", (3, 1), (6, 0.7), (7, 0.3)), "library defaults": DEFAULTS},
+        "mountain_car": {"100 PVFs": {}, **rbfs("mountain_car", (3, 1), (6, 1))},
+        "pendulum": {"50 PVFs": {}, **rbfs("pendulum", (3, 1), (6, 0.7), (7, 0.3))},
     },
 }
 

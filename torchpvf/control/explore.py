@@ -30,7 +30,7 @@ class Exploration:
         round_steps: Steps between two solves. By default a fifth of the steps so far, from 250 to 4,000.
         num_walks: Instead of rounds, take this many uniformly random episodes and then solve once, as in
             Figure 1 of the 2006 paper.
-        walk_length: The most steps in each of those episodes.
+        walk_length: Cut training episodes short after this many steps. By default, at the environment's limit.
     """
 
     options: SimpleNamespace
@@ -46,8 +46,7 @@ class Exploration:
         num_walks: Count | None = None,
         walk_length: Count | None = None,
     ) -> None:
-        if walk_length and not num_walks:
-            raise ValueError("walk_length is the length of random walks; give num_walks as well")
+        pass
 
     def round_steps(self, taken: int, total: int) -> int:
         size = self.options.round_steps or int(np.clip(ROUND_GROWTH * taken, FIRST_ROUND, LONGEST_ROUND))

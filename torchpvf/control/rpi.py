@@ -161,7 +161,7 @@ class OnlineRPI(RPI):
         if options.num_walks:
             new, returns = self._random_walks(rng)
         else:
-            self._walker = self._walker or Walker(self.pool, options.num_envs, rng)
+            self._walker = self._walker or Walker(self.pool, options.num_envs, rng, options.walk_length)
             size, num_actions = self._walker.size, len(self.pool.spaces.labels)
             # The scouts take turns, so that a single copy scouts in its share of the rounds.
             scouts = (np.arange(size) + self.round) % 4 < 4 * self.scout_share
