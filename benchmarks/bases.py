@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 import torch
 from scipy.sparse.csgraph import dijkstra
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import PPO
 
 import torchpvf as pvf
 from benchmarks import curves, harness, zoo
@@ -184,23 +184,22 @@ def neural(args: argparse.Namespace, seeds: range) -> None:
     harness.table(["layout", "input", "cosine", "seconds to fit, one core"], rows)
 
 
-def solve_maze(algorithm: str, aid: str, budget: int, seed: int) -> int | None:
+def solve_maze(aid: str, budget: int, seed: int) -> int | None:
     """Steps until the greedy policy reaches the goal from 90% of starts, the basis's own steps included."""
     torch.set_num_threads(1)
 
     def maze() -> gym.Env[Any, Any]:
         return gym.make("torchpvf/GridWorld-v0", layout=anywhere("maze"), step_reward=0, goal_reward=1)
 
-    env, kwargs, spent = maze(), {}, 0 if aid == "none" else 5_000
+    env, kwargs, spent = maze(), {}, 0 if aid == "none" else 3_000
     if aid != "none":
-        with warnings.catch_warnings(action="ignore"):
-            basis = pvf.TabularSpectralBasis().fit(pvf.collect(maze, spent, seed=seed, max_episode_steps=50))
+        walk = pvf.collect(maze, spent, seed=seed, max_episode_steps=15)
+        basis = pvf.TabularSpectralBasis(32 if aid == "layer" else None).fit(walk)
     if aid == "layer":
-        basis = pvf.TabularSpectralBasis(32).fit(pvf.collect(maze, spent, seed=seed, max_episode_steps=50))
         kwargs = {"features_extractor_class": BasisExtractor, "features_extractor_kwargs": {"basis": basis}}
     elif aid == "shaping":
-        env = pvf.PotentialShaping(env, basis, int(env.unwrapped.mdp.terminal.argmax()), scale=SHAPING_SCALE)
-    model = {"PPO": PPO, "DQN": DQN}[algorithm]("MlpPolicy", env, policy_kwargs=kwargs, seed=seed, device="cpu")
+        env = pvf.PotentialShaping(env, basis, int(env.unwrapped.mdp.terminal.argmax()))
+    model = PPO("MlpPolicy", env, policy_kwargs=kwargs, seed=seed, device="cpu")
     watch = curves.Watch(maze, seed, [budget])
     model.learn(
         budget, callback=zoo.AfterUpdate(lambda n, policy: watch(n, policy) or any(c[2] >= 0.9 for c in watch.curve))
@@ -209,13 +208,12 @@ def solve_maze(algorithm: str, aid: str, budget: int, seed: int) -> int | None:
     return int(steps) + spent if np.isfinite(steps) else None
 
 
-SHAPING_SCALE = 1.0
 
 
 def sparse_maze(args: argparse.Namespace, seeds: range) -> None:
-    budget, aids = 1_000 if args.quick else 150_000, ["none", "layer", "shaping"]
+    budget, aids = 1_000 if args.quick else 100_000, ["none", "shaping", "layer"]
     results = harness.run_seeds(
-        solve_maze, [{"algorithm": "PPO", "aid": aid, "budget": budget} for aid in aids], seeds, args
+        solve_maze, [{"aid": aid, "budget": budget} for aid in aids], seeds, args
     )
     rows = [
         [aid, ", ".join(f"{n:,}" if n else f"over {budget:,}" for n in steps)]

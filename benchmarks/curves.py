@@ -15,7 +15,7 @@ import torch
 
 import torchpvf as pvf
 from benchmarks import zoo
-from torchpvf.control.rpi import OnlineRPI
+from torchpvf.control.online import OnlineRPI
 from torchpvf.data.environments import EnvLike, EnvPool
 
 MARK_GROWTH = 1.25

@@ -10,7 +10,7 @@ import torch
 
 import torchpvf as pvf
 from benchmarks import harness
-from torchpvf.control.rpi import OnlineRPI
+from torchpvf.control.online import OnlineRPI
 from torchpvf.sweep import mean_interval
 from torchpvf.training.config import overridden, read_settings
 from torchpvf.training.plan import Plan

@@ -1,3 +1,4 @@
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -7,7 +8,8 @@ import pytest
 import torch
 
 import torchpvf as pvf
-from tests.helpers import python
+from tests.helpers import ROOT, python
+from torchpvf.cli import main
 
 
 def test_agent_round_trip(cartpole_agent, cartpole, tmp_path):
@@ -62,7 +64,7 @@ def test_bad_files_are_refused_and_nothing_is_run(cartpole_agent, tmp_path):
     ("env", "basis"),
     [
         ("CartPole-v1", pvf.SpectralBasis()),
-        ("Pendulum-v1", pvf.SpectralBasis(12, edges="knn", num_landmarks=700, operator="normalized")),
+        ("Pendulum-v1", pvf.SpectralBasis(12, edges="knn", num_landmarks=1_600, operator="normalized")),
         ("FrozenLake-v1", pvf.TabularSpectralBasis()),
         ("CartPole-v1", pvf.FourierBasis(12)),
         ("CartPole-v1", pvf.NeuralLaplacianBasis(6, hidden_size=16, num_steps=2)),
@@ -70,7 +72,7 @@ def test_bad_files_are_refused_and_nothing_is_run(cartpole_agent, tmp_path):
     ids=["default", "knn", "tabular", "fourier", "neural"],
 )
 def test_onnx_picks_the_same_actions(env, basis, tmp_path):
-    data = pvf.collect(env, 800)
+    data = pvf.collect(env, 1_700)
     agent = pvf.LinearAgent(basis, pvf.LSPIHead(max_iterations=9)).fit(data)
     pvf.export_onnx(agent, tmp_path / "agent.onnx")
     action, q = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(None, {"obs": data.obs.float().numpy()})
@@ -83,3 +85,10 @@ def test_import_is_light():
     before, *modules = python("-c", code).stdout.split()
     assert before == "False"
     assert "torch" in modules and not {"lightning", "matplotlib", "duckdb"} & set(modules)
+
+
+def test_a_run_of_format_1_opens_and_resumes(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "fixtures" / "run_v1", tmp_path / "run")
+    assert pvf.load(folder / "agent.pt")([0, 0, 0.1, 1]).tolist() == pytest.approx([34.12408, 46.08737])
+    assert main(["train", "--resume", str(folder), "--total_steps", "500"]) == 0
+    assert len(pvf.read_transitions(folder / "transitions.npz")) == 500

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from torchpvf.control.lspi import LSPIHead
     from torchpvf.control.q_learning import QLearningHead
     from torchpvf.control.regression import fit_values
-    from torchpvf.control.rpi import train
+    from torchpvf.control.train import train
     from torchpvf.data.readers import read_transitions
     from torchpvf.data.rollouts import collect, evaluate
     from torchpvf.data.transitions import Transitions
@@ -81,7 +81,7 @@ _HOMES = {  # of every name that is not a basis
     "read_transitions": "data.readers",
     "save": "io",
     "spectral_distance": "bases.distance",
-    "train": "control.rpi",
+    "train": "control.train",
 }
 
 

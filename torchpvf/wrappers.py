@@ -53,7 +53,8 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
     Args:
         goal: An observation.
         gamma: The agent's discount. The guarantee needs the two to be equal.
-        scale: ``-Φ`` at a typical distance from the goal, in units of reward.
+        scale: ``-Φ`` at a typical distance from the goal, in units of reward. A step then earns a good share of 1, which
+            a value network's initial noise does not drown.
         time: As in ``spectral_distance``.
     """
 
@@ -64,7 +65,7 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
         goal: Any,
         *,
         gamma: float = 0.99,
-        scale: float = 1.0,
+        scale: float = 20.0,
         time: float | None = None,
     ) -> None:
         arguments = {"basis": basis, "goal": goal, "gamma": gamma, "scale": scale, "time": time}

@@ -70,6 +70,7 @@ def test_identity_holds_for_random_options_up_to_the_full_spectrum(seed):
 @pytest.mark.parametrize("options", OPTIONS[36::5], ids=lambda options: "-".join(options.values()))
 def test_large_graphs_match_small_ones(options, monkeypatch):
     x, queries = uniform(700, 2), uniform(300, 2, seed=1)
+    monkeypatch.setattr(landmark_graph, "ALL_PAIRS", 100)
     large = pvf.SpectralBasis(4, num_landmarks=700, **options).fit(x)
     monkeypatch.setattr(landmark_graph, "ALL_PAIRS", 10_000)
     small = pvf.SpectralBasis(4, num_landmarks=700, **options).fit(x)

@@ -14,7 +14,7 @@ from torchpvf.graph import affinity, moves
 from torchpvf.graph.affinity import GraphSpec
 from torchpvf.graph.neighbors import Locator, squared_distances
 
-ALL_PAIRS = 600  # up to this many landmarks, a state is compared with every one
+ALL_PAIRS = 1_500  # up to this many landmarks, a state is compared with every one
 TABLE_WIDTH = 2.5  # past it, with this many times num_neighbors around its nearest landmark
 BANDWIDTH = 4.5  # times the median squared distance to the k-th neighbour
 MAX_ANCHORS = 200_000
@@ -88,6 +88,8 @@ class LandmarkGraph:
         if table is not None and edges == "radius":
             distances, table = affinity.radius_table(locator, spec.squared_radius, width)
         weights, second_hop = affinity.point_graph(spec, distances, table, spacing, reach)
+        if table is None and weights.count_nonzero() < 0.1 * weights.numel():
+            weights = weights.to_sparse_coo()  # for the sparse eigensolver
         if table is not None and edges == "knn":
             table = affinity.with_reverse_edges(table, distances, reach)
         return cls(spec, points, spacing, reach, _none() if table is None else table), weights, second_hop

@@ -1,7 +1,6 @@
 """Laplacian eigenfunctions learned by a network."""
 
 import copy
-import itertools
 import math
 from typing import Any
 
@@ -10,12 +9,10 @@ from torch import Tensor, nn
 
 from torchpvf import limits
 from torchpvf.bases.base import Basis, Sample, rank_roughness, require_states
+from torchpvf.bases.network import Network, frozen, new_layer
 from torchpvf.data.rows import distinct_rows
 from torchpvf.data.transitions import Transitions
 from torchpvf.options import Count, Natural, Positive, checked
-
-WAVES = 128  # random Fourier features that lift a short observation, so that the network can learn walls
-SHORT = 16
 
 
 class NeuralLaplacianBasis(Basis):
@@ -63,7 +60,7 @@ class NeuralLaplacianBasis(Basis):
     ) -> None:
         super().__init__("center", "factor", "waves", "readout", "eigenvalues", "layer0", "layer1", "layer2")
         limits.FEATURES.check(max(num_features, hidden_size))
-        self.encoder = None if encoder is None else _frozen(copy.deepcopy(encoder))
+        self.encoder = None if encoder is None else frozen(copy.deepcopy(encoder))
 
     @property
     def needs_random_walk(self) -> bool:
@@ -86,11 +83,11 @@ class NeuralLaplacianBasis(Basis):
         require_states(len(sample.states), options.num_features)
         generator = torch.Generator().manual_seed(options.seed)
         states = sample.states.to(self.device)
-        network = _Network.create(states, sample.obs_shape, options, generator)
+        network = Network.create(states, sample.obs_shape, options, generator)
         with torch.enable_grad(), torch.random.fork_rng():
             torch.manual_seed(options.seed)  # for an encoder's dropout
             self._train(network, states, source, target, weight, generator)
-        network.encoder = None if network.encoder is None else _frozen(network.encoder)
+        network.encoder = None if network.encoder is None else frozen(network.encoder)
         eigenvalues, readout = _rayleigh_ritz(network, states, source, target, weight, options.num_features)
         self.encoder = network.encoder
         layers = {f"layer{i}": layer for i, layer in enumerate(network.layers)}
@@ -107,12 +104,12 @@ class NeuralLaplacianBasis(Basis):
         )
 
     def _train(
-        self, network: "_Network", states: Tensor, source: Tensor, target: Tensor, weight: Tensor, generator: Any
+        self, network: "Network", states: Tensor, source: Tensor, target: Tensor, weight: Tensor, generator: Any
     ) -> None:
         options = self.options
         # A few outputs more than are wanted, so that the last wanted one is not at the edge of the span.
         outputs = min(options.num_features + options.num_features // 4 + 2, len(states) - 1) or 1
-        head = _layer(network.layers[-1].shape[1], outputs, generator).to(self.device).requires_grad_()
+        head = new_layer(network.layers[-1].shape[1], outputs, generator).to(self.device).requires_grad_()
         parameters = [head, *network.layers, *(network.encoder.parameters() if network.encoder else ())]
         optimizer = torch.optim.Adam(parameters, options.learning_rate, fused=True)
         cumulative, everything = weight.cumsum(0), len(states) <= 2 * options.batch_size
@@ -137,63 +134,10 @@ class NeuralLaplacianBasis(Basis):
             needs = "pass a module like the one it was trained with as" if self.facts.encoded else "leave out"
             raise ValueError(f"this NeuralLaplacianBasis does not match its encoder; {needs} encoder=")
         layers = [getattr(self, f"layer{i}").float() for i in range(3)]
-        self._network = _Network(self.center, self.factor, self.waves, layers, self.encoder, self.obs_shape)
+        self._network = Network(self.center, self.factor, self.waves, layers, self.encoder, self.obs_shape)
 
     def _features(self, rows: Tensor) -> Tensor:
         return torch.addmm(self.readout[-1], self._network(rows).double(), self.readout[:-1])
-
-
-class _Network:
-    """Observations to the last hidden layer."""
-
-    def __init__(
-        self,
-        center: Tensor,
-        factor: Tensor,
-        waves: Tensor,
-        layers: list[Tensor],
-        encoder: nn.Module | None,
-        obs_shape: tuple[int, ...],
-    ) -> None:
-        self.center, self.factor, self.waves = center, factor, waves
-        self.layers, self.encoder, self.obs_shape = layers, encoder, obs_shape
-
-    @classmethod
-    def create(cls, states: Tensor, obs_shape: tuple[int, ...], options: Any, generator: Any) -> "_Network":
-        some = states[:: max(len(states) // 2000, 1)].double()
-        center, spread, width = some.mean(0), some.std(0, correction=0), states.shape[1]
-        waves, encoder = some.new_empty(0), copy.deepcopy(options.encoder)
-        if width > SHORT:  # one scale for all pixels, since a rarely lit one has almost none of its own
-            spread = spread.square().mean().sqrt().expand(width)
-        if encoder is not None:
-            encoder = encoder.to(states.device)
-            width = encoder.eval()(some[:2].float().view(-1, *obs_shape)).flatten(1).shape[1]
-            encoder.train()
-        elif width <= SHORT:
-            lengths = torch.logspace(-0.5, 0.8, WAVES) / width**0.5
-            waves = (torch.randn(width, WAVES, generator=generator) * lengths).to(some)
-            width += 2 * WAVES
-        sizes = itertools.pairwise([width, *[max(options.hidden_size, 2 * options.num_features)] * 3])
-        layers = [_layer(*size, generator).to(states.device).requires_grad_() for size in sizes]
-        return cls(center, torch.where(spread > 0, 1 / spread, 0), waves, layers, encoder, obs_shape)
-
-    def __call__(self, rows: Tensor) -> Tensor:
-        with torch.autocast(rows.device.type, enabled=False):
-            if self.encoder is not None:
-                hidden = self.encoder(rows.float().reshape(-1, *self.obs_shape)).flatten(1)
-            else:
-                hidden = ((rows - self.center) * self.factor).clamp(-100, 100).float()
-            if len(self.waves):
-                angles = hidden @ self.waves.float()
-                hidden = torch.cat([hidden, angles.cos(), angles.sin()], 1)
-            for layer in self.layers:
-                hidden = nn.functional.silu(torch.addmm(layer[-1], hidden, layer[:-1]))
-            return hidden
-
-
-def _layer(inputs: int, outputs: int, generator: torch.Generator) -> Tensor:
-    """Weights, with the biases as the last row."""
-    return torch.randn(inputs + 1, outputs, generator=generator) * (2 / inputs) ** 0.5
 
 
 def _uniform_walk(data: Transitions) -> tuple[Tensor, Tensor, Tensor]:
@@ -215,7 +159,7 @@ def _smoothness_loss(before: Tensor, after: Tensor, share: Tensor) -> Tensor:
 
 
 def _rayleigh_ritz(
-    network: _Network, states: Tensor, source: Tensor, target: Tensor, weight: Tensor, count: int
+    network: Network, states: Tensor, source: Tensor, target: Tensor, weight: Tensor, count: int
 ) -> tuple[Tensor, Tensor]:
     """The smoothest functions in the span of the hidden units: eigenvalues, and weights with biases last."""
     moments: Any = 0
@@ -241,12 +185,3 @@ def _rayleigh_ritz(
     readout = torch.block_diag(weights, mean.new_ones(1, 1)).roll(1, 1)
     readout[-1, 1:] = -mean @ weights
     return torch.cat([values.new_zeros(1), values[: count - 1].clamp_min(0)]), readout
-
-
-def _frozen(module: nn.Module) -> nn.Module:
-    """Turn a module's parameters into buffers, out of reach of optimisers."""
-    for part in module.modules():
-        for name, parameter in list(part.named_parameters(recurse=False)):
-            delattr(part, name)
-            part.register_buffer(name, parameter.detach())
-    return module.eval()

@@ -13,8 +13,8 @@ import yaml
 from lightning.pytorch import LightningModule
 
 from torchpvf import io
+from torchpvf.control.online import OnlineRPI
 from torchpvf.control.ranks import Ranks
-from torchpvf.control.rpi import OnlineRPI
 from torchpvf.data.readers import read_transitions
 from torchpvf.data.rollouts import evaluate
 from torchpvf.files import write_text

@@ -12,7 +12,8 @@ from torchpvf.bases import BASES, Basis
 from torchpvf.control import HEADS
 from torchpvf.control.agent import LinearAgent
 from torchpvf.control.explore import Exploration
-from torchpvf.control.rpi import RPI, OfflineRPI, OnlineRPI, default_basis_name
+from torchpvf.control.online import OnlineRPI
+from torchpvf.control.rpi import RPI, OfflineRPI, default_basis_name
 from torchpvf.data.environments import EnvPool, make_env
 from torchpvf.data.readers import read_transitions
 from torchpvf.data.spaces import Spaces
