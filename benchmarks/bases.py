@@ -19,7 +19,6 @@ from benchmarks import curves, harness, zoo
 from torchpvf.envs.grids import grid_world
 from torchpvf.envs.layouts import LAYOUTS, rooms_in_a_row
 from torchpvf.envs.rooms import ContinuousRooms
-from torchpvf.sb3 import BasisExtractor
 
 ROOMS, GAMMA, SIZE = "torchpvf/ContinuousRooms-v0", 0.99, 50
 
@@ -185,21 +184,17 @@ def neural(args: argparse.Namespace, seeds: range) -> None:
 
 
 def solve_maze(aid: str, budget: int, seed: int) -> int | None:
-    """Steps until the greedy policy reaches the goal from 90% of starts, the basis's own steps included."""
+    """Steps until PPO's greedy policy reaches the goal, the basis's own steps included."""
     torch.set_num_threads(1)
 
     def maze() -> gym.Env[Any, Any]:
-        return gym.make("torchpvf/GridWorld-v0", layout=anywhere("maze"), step_reward=0, goal_reward=1)
+        return gym.make("torchpvf/Maze-v0", step_reward=0, goal_reward=1)
 
-    env, kwargs, spent = maze(), {}, 0 if aid == "none" else 3_000
-    if aid != "none":
-        walk = pvf.collect(maze, spent, seed=seed, max_episode_steps=15)
-        basis = pvf.TabularSpectralBasis(32 if aid == "layer" else None).fit(walk)
-    if aid == "layer":
-        kwargs = {"features_extractor_class": BasisExtractor, "features_extractor_kwargs": {"basis": basis}}
-    elif aid == "shaping":
+    env, spent = maze(), 0 if aid == "none" else 5_000
+    if aid != "none":  # a random walk seldom gets through; only the basis is kept from this run
+        basis = pvf.train(maze, spent, seed=seed).basis
         env = pvf.PotentialShaping(env, basis, int(env.unwrapped.mdp.terminal.argmax()))
-    model = PPO("MlpPolicy", env, policy_kwargs=kwargs, seed=seed, device="cpu")
+    model = PPO("MlpPolicy", env, seed=seed, device="cpu")
     watch = curves.Watch(maze, seed, [budget])
     model.learn(
         budget, callback=zoo.AfterUpdate(lambda n, policy: watch(n, policy) or any(c[2] >= 0.9 for c in watch.curve))
@@ -208,13 +203,9 @@ def solve_maze(aid: str, budget: int, seed: int) -> int | None:
     return int(steps) + spent if np.isfinite(steps) else None
 
 
-
-
 def sparse_maze(args: argparse.Namespace, seeds: range) -> None:
-    budget, aids = 1_000 if args.quick else 100_000, ["none", "shaping", "layer"]
-    results = harness.run_seeds(
-        solve_maze, [{"aid": aid, "budget": budget} for aid in aids], seeds, args
-    )
+    budget, aids = 1_000 if args.quick else 100_000, ["none", "shaping"]
+    results = harness.run_seeds(solve_maze, [{"aid": aid, "budget": budget} for aid in aids], seeds, args)
     rows = [
         [aid, ", ".join(f"{n:,}" if n else f"over {budget:,}" for n in steps)]
         for aid, steps in zip(aids, results, strict=True)

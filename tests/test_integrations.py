@@ -80,3 +80,5 @@ def test_shaping_guides_to_the_goal_and_only_shifts_returns():
         shift, step = shift + 0.9**step * (reward - info["unshaped_reward"]), step + 1
         assert not truncated
     assert shift == pytest.approx(-start)
+    with pytest.raises(ValueError, match="goal is outside"):
+        pvf.PotentialShaping(maze, basis, 999)

@@ -53,8 +53,8 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
     Args:
         goal: An observation.
         gamma: The agent's discount. The guarantee needs the two to be equal.
-        scale: ``-Φ`` at a typical distance from the goal, in units of reward. A step then earns a good share of 1, which
-            a value network's initial noise does not drown.
+        scale: ``-Φ`` at a typical distance from the goal, in units of reward. Much less than the default is
+            drowned by a value network's initial noise.
         time: As in ``spectral_distance``.
     """
 
@@ -72,7 +72,10 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
         gym.utils.RecordConstructorArgs.__init__(self, **arguments, _disable_deepcopy=True)
         super().__init__(env)
         self._encode, self.gamma = _Encoder(env, basis), convert("gamma", gamma, Fraction)
-        self._goal = self._encode(goal.cpu() if isinstance(goal, torch.Tensor) else goal)
+        goal = goal.cpu().numpy() if isinstance(goal, torch.Tensor) else goal
+        if basis.coverage(torch.from_numpy(flatten(goal, self._encode.layout)[None])) == 0:
+            raise ValueError("goal is outside the states that the basis was fitted on; gather data that reaches it")
+        self._goal = self._encode(goal)
         scales = distance_scales(basis, time).cpu().numpy()
         typical = np.sqrt(scales[1:] ** 2 @ (1 + self._goal[1:] ** 2)) or 1.0  # features have unit mean square
         self._scales = scales * convert("scale", scale, NonNegative) / typical

@@ -19,7 +19,7 @@ def table_backups(
 ) -> Solution:
     """Value iteration on the observed model, written in the basis at the end. No smoothing is left in it.
 
-    An action that was never tried in a state is ranked below those that were or, if ``optimistic``, above.
+    An action that was never tried in a state is ranked below those that were or, if ``optimistic``, far above.
     """
     assert isinstance(batch.basis, TableBasis)
     states, row = batch.basis.states, batch.basis.index(batch.states)
@@ -39,7 +39,7 @@ def table_backups(
     status: Status = "max_iterations"
     for iteration in range(1, max_iterations + 1):  # noqa: B007
         returns = torch.addcmul(batch.reward, discount, q.amax(1)[target])
-        before, q = q, torch.where(tried, total(returns) / counts, high if optimistic else low)
+        before, q = q, torch.where(tried, total(returns) / counts, 3 * high if optimistic else low)
         if (q - before).abs().max() <= 1e-10 * (high - low) * (1 - gamma):
             status = "converged"
             break
