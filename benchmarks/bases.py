@@ -204,7 +204,7 @@ def solve_maze(aid: str, budget: int, seed: int) -> int | None:
 
 
 def sparse_maze(args: argparse.Namespace, seeds: range) -> None:
-    budget, aids = 1_000 if args.quick else 100_000, ["none", "shaping"]
+    budget, aids = 1_000 if args.quick else 60_000, ["none", "shaping"]
     results = harness.run_seeds(solve_maze, [{"aid": aid, "budget": budget} for aid in aids], seeds, args)
     rows = [
         [aid, ", ".join(f"{n:,}" if n else f"over {budget:,}" for n in steps)]

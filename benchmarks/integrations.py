@@ -39,7 +39,7 @@ def logs(args: argparse.Namespace, seeds: range) -> None:
 def layer(args: argparse.Namespace, seeds: range) -> None:
     rows = []
     for env in ENVS[: 1 if args.quick else None]:
-        jobs = [{"agent": agent, "env": env, "steps": 512 if args.quick else 20_480} for agent in AGENTS]
+        jobs = [{"agent": agent, "env": env, "steps": 512 if args.quick else 12_288} for agent in AGENTS]
         rows.append([env, *map(harness.spread, harness.run_seeds(other_agent, jobs, seeds, args))])
     harness.table(["task", *AGENTS], rows)
 

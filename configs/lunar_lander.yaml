@@ -3,16 +3,17 @@
 env: LunarLander-v3
 total_steps: 100000
 basis:
-  num_landmarks: 300
+  num_landmarks: 350
 head:
   softness: 0.45
-  trace_decay: 0.85
+  trace_decay: 0.93
   trace_cut: 0
-  ridge: 0.5
+  ridge: 0.2
   advantage_ridge: 20
-  caution: 0.5
-  max_iterations: 15
-  max_samples: 60000
+  caution: 1.5
+  max_iterations: 10
+  max_samples: 100000
 explore:
-  epsilon: 0.1
-  max_hold: 4
+  epsilon: 0.2
+  max_hold: 3
+  walk_length: 600
