@@ -44,11 +44,6 @@ def duration(value: float) -> str:
     return f"{value * scale:.3g} {unit}"
 
 
-def peak_megabytes() -> float:
-    """Of this process, on Linux."""
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-
-
 def _grid(side: int) -> Callable[[], Any]:
     path = sp.diags_array([np.ones(side - 1)] * 2, offsets=[-1, 1])
     return lambda: pvf.TabularSpectralBasis(16).fit_graph(sp.kronsum(path, path))
@@ -59,24 +54,14 @@ def _offline(rows: int) -> Callable[[], Any]:
     return lambda: pvf.LinearAgent(pvf.SpectralBasis(50)).fit(data)
 
 
-def _default_run(env: str) -> Callable[[], Any]:
-    return lambda: pvf.train(env, 10_000)
-
-
 def _measure(prepare: Callable[[Any], Callable[[], Any]], size: Any) -> list[str]:
-    return [duration(seconds(prepare(size), 1e-9)), f"{peak_megabytes():,.0f} MB"]
+    return [duration(seconds(prepare(size), 1e-9)), f"{harness.peak_megabytes():,.0f} MB"]
 
 
 def growth(args: argparse.Namespace) -> None:
     """Each case has a process of its own, so that the peak memory is its own."""
-    cases = [
-        (f"pvf.train, 10,000 steps of {env}", _default_run, env)
-        for env in ("CartPole-v1", "Acrobot-v1", "MountainCar-v0")
-    ]
-    cases += [
-        (f"16 eigenvectors of a grid of {n * n:,} states", _grid, n)
-        for n in ([100] if args.quick else [100, 316, 1_000])
-    ]
+    sides = [100] if args.quick else [100, 316, 1_000]
+    cases = [(f"16 eigenvectors of a grid of {n * n:,} states", _grid, n) for n in sides]
     sizes = [10**4] if args.quick else [10**5, 10**6, 10**7]
     cases += [(f"LinearAgent.fit, 50 features, {n:,} transitions", _offline, n) for n in sizes]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:

@@ -4,7 +4,6 @@ Each run has one thread, and its clock is its process's CPU time. The policy is 
 fresh episodes, at the first update after each mark. Evaluation feeds no learning and stops the clock.
 """
 
-import resource
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -57,8 +56,7 @@ def our_curve(env: EnvLike, seed: int, targets: Sequence[int], first_mark: float
                 loop.learn()
                 rounds.append([loop.steps, time.process_time() - start])
                 watch(loop.steps, loop.agent)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"curve": watch.curve, "rounds": rounds, "peak_mb": peak}
+    return {"curve": watch.curve, "rounds": rounds}
 
 
 def peer_curve(algorithm: str, env: str, seed: int, targets: Sequence[int], **changes: Any) -> Any:

@@ -39,6 +39,11 @@ def run_seeds(
     return [results[start : start + len(seeds)] for start in range(0, len(results), len(seeds))]
 
 
+def peak_megabytes() -> float:
+    """Of this process, on Linux."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print a Markdown table."""
     lines = [header, ["---"] * len(header), *rows]

@@ -184,6 +184,10 @@ class SpectralBasis(GraphBasis):
         if scaffold.graph.spec.edges != "full" or self.options.bandwidth:  # else flags and the like, as meant
             warn_of_parts(spectrum.num_parts, way_out.get(scaffold.graph.spec.edges, "gather more transitions"))
 
+    def _restore(self) -> None:
+        super()._restore()
+        self._spare = None  # they belong to the last solve in this process
+
     def _apply_gain(self, mean: Tensor, logs: Tensor) -> Tensor:
         operator = self.options.operator
         if operator not in ("normalized", "combinatorial"):

@@ -46,7 +46,7 @@ class Exploration:
         num_walks: Count | None = None,
         walk_length: Count | None = None,
     ) -> None:
-        pass
+        """The decorator checks the arguments and keeps them in ``options``."""
 
     def round_steps(self, taken: int, total: int) -> int:
         size = self.options.round_steps or int(np.clip(ROUND_GROWTH * taken, FIRST_ROUND, LONGEST_ROUND))
