@@ -40,7 +40,6 @@ TASKS = {
     "CartPole": ("CartPole-v1", 5_000),
     "Acrobot": ("Acrobot-v1", 5_000),
     "MountainCar": ("MountainCar-v0", 7_000),
-    "Pendulum": ("Pendulum-v1", 5_000),
     "CartPole, awkward": (lambda: Awkward(gym.make("CartPole-v1", sutton_barto_reward=True)), 6_000),
     "MountainCar, sparse": (slippery_sparse_car, 6_000),
 }

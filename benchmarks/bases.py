@@ -85,7 +85,7 @@ def walls(args: argparse.Namespace, seeds: range) -> None:
         for layout, runs in zip(layouts, results, strict=True)
     ]
     harness.table(["error in V*", *names], rows)
-    kinds = ["transitions", "full", "Fourier"]
+    kinds = ["transitions", "Fourier"]
     shares = harness.run_seeds(solve_rooms, [{"basis": kind, "steps": int(0.8 * steps)} for kind in kinds], seeds, args)
     harness.table(
         ["basis", "starts that reach the goal"],

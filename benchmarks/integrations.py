@@ -8,7 +8,7 @@ import torch
 from benchmarks import harness
 from examples import offline, stable_baselines, torch_agent
 
-ENVS = ["CartPole-v1", "Acrobot-v1", "MountainCar-v0"]
+ENVS = ["CartPole-v1", "Acrobot-v1"]
 AGENTS = ["DQN, plain", "DQN, layer", "DQN, warm", "PPO, plain", "PPO, layer"]
 
 

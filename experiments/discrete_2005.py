@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 
 import torchpvf as pvf
 from benchmarks import harness
@@ -44,7 +45,7 @@ class World:
     def show(self, axes: Axes, values: Any, title: str, cmap: str = "viridis") -> None:
         image = np.full(self.mdp.cells.max(0) + 2, np.nan)
         image[*self.mdp.cells.T] = values
-        axes.imshow(image, cmap)
+        axes.imshow(image, cmap, CenteredNorm() if cmap == "RdBu_r" else None)
         axes.set(title=title, xticks=[], yticks=[], facecolor="0.25")
 
 
