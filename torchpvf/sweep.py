@@ -50,7 +50,9 @@ def run_jobs(
     with ExitStack() as stack:
         if address is not None:
             stack.enter_context(optional_import("distributed", "dask").Client(address))
-            stack.enter_context(joblib.parallel_config(backend="dask"))
+            backend = stack.enter_context(joblib.parallel_config(backend="dask"))["backend"]
+            threads = max(backend.effective_n_jobs(-1), 2)  # given a cluster of one, joblib would work here instead
+            backend.effective_n_jobs = lambda n_jobs: threads
         finished = _dispatch(function, dict(pending), -1 if address else workers)
         for file, text, error in tqdm(finished, function.__name__, len(pending), disable=None, leave=False):
             if error is None:

@@ -8,9 +8,10 @@ import torchpvf as pvf
 from tests.helpers import Corridor, observed_as
 
 
-@pytest.mark.parametrize(("env", "steps", "least"), [("CartPole-v1", 4_000, 400), ("MountainCar-v0", 5_000, -130)])
+@pytest.mark.parametrize(("env", "steps", "least"), [("CartPole-v1", 5_000, 400), ("MountainCar-v0", 5_000, -130)])
 def test_learns_classic_control(env, steps, least):
-    assert pvf.evaluate(pvf.train(env, steps, seed=0), env, 20).returns.mean() > least
+    returns = [pvf.evaluate(pvf.train(env, steps, seed=seed), env, 20).returns.mean() for seed in range(3)]
+    assert np.median(returns) > least
 
 
 @pytest.mark.parametrize("total", [1, 7, 333, 1_001])

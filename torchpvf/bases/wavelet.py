@@ -32,7 +32,7 @@ class DiffusionWaveletBasis(GraphBasis):
         levels: ``(num_features,)``. Each function's level; 0 is the finest.
 
     Example:
-        >>> DiffusionWaveletBasis().fit(torch.linspace(0, 1, 40)[:, None]).num_features
+        >>> DiffusionWaveletBasis().fit([[step / 40] for step in range(40)]).num_features
         40
     """
 

@@ -53,7 +53,7 @@ class PlantEnv(gym.Env[np.ndarray, int]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self.state = np.array((options or {}).get("state", self.plant.start(self.np_random, 1)[:, 0]), float)
+        self.state = np.asarray((options or {}).get("state", self.plant.start(self.np_random, 1)[:, 0])).astype(float)
         return self.state.astype(np.float32), {}
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
