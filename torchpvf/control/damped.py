@@ -43,7 +43,8 @@ class Damping:
             advantage_ridge=4.0 * growth,
             trace_decay=0.6,
             softness=0.3 / (1 + batch.size / 1_500),
-            caution=1.0 if offline else 0.25,
+            # In a small log every state has a high leverage, and full caution would drown the rewards.
+            caution=min(max((batch.size / 20_000) ** 0.5, 0.25), 1.0) if offline else 0.25,
             action_caution=0.05 if offline else 0.0,
         )
 
