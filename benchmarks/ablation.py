@@ -84,6 +84,6 @@ if __name__ == "__main__":
         jobs = [
             {"variant": name, "task": task, "steps": 250 if args.quick else steps} for task, (_, steps) in TASKS.items()
         ]
-        results = harness.run_seeds(score, jobs, range(2_000, 2_001 if args.quick else 2_004), args)
+        results = harness.run_seeds(score, jobs, range(2_000, 2_001 if args.quick else 2_003), args)
         rows.append([name, *(f"{np.mean(scores):.0f} ({np.min(scores):.0f})" for scores in results)])
     harness.table(["mean (worst seed)", *(f"{task}, {steps:,}" for task, (_, steps) in TASKS.items())], rows)

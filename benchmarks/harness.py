@@ -1,6 +1,7 @@
 """What the benchmarks and the papers' experiments share: arguments, jobs, tables and figures."""
 
 import argparse
+import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -45,9 +46,10 @@ def peak_megabytes() -> float:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Print a Markdown table."""
-    lines = [header, ["---"] * len(header), *rows]
-    print("\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines), end="\n\n", flush=True)
+    """Print a Markdown table, each row as soon as it is known."""
+    for line in itertools.chain([header, ["---"] * len(header)], rows):
+        print("| " + " | ".join(map(str, line)) + " |", flush=True)
+    print()
 
 
 def spread(values: Any, style: str = ".0f") -> str:

@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -109,14 +110,19 @@ def lspi(args: argparse.Namespace, rows: int, size: int) -> list[list[str]]:
     return [row(f"exact LSPI, {rows:,} × {size}", ours, {"MushroomRL": theirs["solve"]}, 20)]
 
 
-def ratios(args: argparse.Namespace) -> None:
-    sizes, rows = [2_000] if args.quick else [2_000, 20_000, 100_000], []
+def ratio_rows(args: argparse.Namespace) -> Iterator[list[str]]:
+    sizes = [2_000] if args.quick else [2_000, 20_000, 100_000]
     for width in (2, 4):
-        rows += [line for size in sizes for line in fit(args, width, size)]
-        rows += update(width, sizes[-1]) + forward(args, width)
+        for size in sizes:
+            yield from fit(args, width, size)
+        yield from update(width, sizes[-1])
+        yield from forward(args, width)
     for shape in [(10_000, 50)] + [(100_000, 200)] * (not args.quick):
-        rows += lspi(args, *shape)
-    harness.table(["operation", "torchpvf", "fastest peer", "ratio", "goal"], rows)
+        yield from lspi(args, *shape)
+
+
+def ratios(args: argparse.Namespace) -> None:
+    harness.table(["operation", "torchpvf", "fastest peer", "ratio", "goal"], ratio_rows(args))
 
 
 PARTS = {"ratios": ratios, "growth": costs.growth, "calls": costs.calls, "ranks": costs.ranks}
