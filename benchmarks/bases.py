@@ -204,13 +204,12 @@ def solve_maze(aid: str, budget: int, seed: int) -> int | None:
 
 
 def sparse_maze(args: argparse.Namespace, seeds: range) -> None:
-    budget, aids = 1_000 if args.quick else 60_000, ["none", "shaping"]
-    results = harness.run_seeds(solve_maze, [{"aid": aid, "budget": budget} for aid in aids], seeds, args)
+    jobs = [{"aid": aid, "budget": 1_000 if args.quick else n} for aid, n in [("none", 85_000), ("shaping", 60_000)]]
     rows = [
-        [aid, ", ".join(f"{n:,}" if n else f"over {budget:,}" for n in steps)]
-        for aid, steps in zip(aids, results, strict=True)
+        [job["aid"], "; ".join(f"{n:,}" if n else f"over {job['budget']:,}" for n in steps)]
+        for job, steps in zip(jobs, harness.run_seeds(solve_maze, jobs, seeds, args), strict=True)
     ]
-    harness.table(["PPO with", "steps to solve the maze, by seed"], rows)
+    harness.table(["PPO's aid", "steps to solve the maze, by seed"], rows)
 
 
 PARTS = {"walls": walls, "doors_and_steps": doors_and_steps, "neural": neural, "sparse_maze": sparse_maze}
