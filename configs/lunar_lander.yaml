@@ -1,5 +1,5 @@
 # LunarLander needs the box2d extra. With the defaults it overrates hovering, so this file keeps the softness
-# and ε from fading, follows real returns for longer, and smooths more.
+# and ε from fading, follows real returns for longer, smooths more, and forgets its early crashes sooner.
 env: LunarLander-v3
 total_steps: 100000
 basis:
@@ -11,6 +11,8 @@ head:
   ridge: 0.2
   advantage_ridge: 20
   caution: 1.5
+  action_caution: 0
+  recency: 2
   max_iterations: 10
   max_samples: 100000
 explore:

@@ -33,7 +33,7 @@ class Fitted(nn.Module):
 
     @property
     def fitted(self) -> bool:
-        return self.description.numel() > 0
+        return self._buffers["description"].numel() > 0  # type: ignore[union-attr]  # an attribute is slower
 
     @property
     def device(self) -> torch.device:

@@ -11,7 +11,7 @@ from torchpvf import limits
 from torchpvf.data.rows import as_numbers, distinct_rows
 from torchpvf.data.transitions import Transitions
 from torchpvf.fitted import Fitted
-from torchpvf.graph.neighbors import is_eager
+from torchpvf.graph.arrays import Array, is_eager
 
 RANK_POWER = 0.7
 
@@ -111,7 +111,7 @@ class Basis(Fitted):
         return None
 
     def forward(self, obs: Tensor) -> Tensor:
-        rows, lead = self._rows(obs)
+        rows, lead = self._rows(self._tensor(obs))
         dtype = rows.dtype if rows.is_floating_point() else torch.get_default_dtype()
         if not is_eager() or rows.shape[0] <= self._block_rows():
             features = self._features(rows).to(dtype)
@@ -128,12 +128,13 @@ class Basis(Fitted):
         with torch.inference_mode():
             return self._features(torch.as_tensor(rows, dtype=torch.float64, device=self.device)).cpu().numpy()
 
-    def _rows(self, obs: Any) -> tuple[Tensor, torch.Size]:
+    def _tensor(self, obs: Any) -> Tensor:
+        return obs if isinstance(obs, Tensor) else torch.tensor(np.array(obs), device=self.device)
+
+    def _rows(self, obs: Array) -> tuple[Array, tuple[int, ...]]:
         """``obs`` as ``(n, width)``, and its leading shape."""
         shape = self.obs_shape
         width = math.prod(shape)
-        if not isinstance(obs, Tensor):
-            obs = torch.tensor(np.array(obs), device=self.device)
         if obs.ndim == 2 and len(shape) < 2 and obs.shape[1] == width:
             return obs, obs.shape[:1]
         if shape and obs.shape[-len(shape) :] == shape:

@@ -1,33 +1,28 @@
 """Bases that are functions on a landmark graph, extended to every other state."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import embedding_bag, pad
+from torch.nn.functional import pad
 
 from torchpvf import limits
 from torchpvf.bases.base import Basis, Sample, TooFewStatesError, require_states
 from torchpvf.bases.landmark_graph import LandmarkGraph
+from torchpvf.bases.nystrom import DegreeGain, Nystrom
+from torchpvf.graph.arrays import is_eager, is_plain, on_numpy
 from torchpvf.graph.landmarks import candidate_pool, choose_landmarks
 from torchpvf.graph.laplacian import row_sums
-from torchpvf.graph.neighbors import BLOCK, is_eager
-from torchpvf.graph.scaling import fit_scaling, rescale, stretch
+from torchpvf.graph.neighbors import BLOCK
+from torchpvf.graph.scaling import Frame, fit_scaling, stretching
 
 POOL = 4_000  # states that the scales and landmarks are drawn from, unless there are many landmarks
 SOLVER_ERROR = 2e-5  # root mean square; an extension that is this close counts as reproducing the functions
 BOUND = 4.0  # no feature exceeds this many times its largest value at a landmark
-
-
-class Frame(NamedTuple):
-    """The map from observations to the coordinates in which the graph is built."""
-
-    center: Tensor
-    factor: Tensor
-    metric: Tensor  # (d, d), or empty
+FEW = 16  # batches up to this size run on NumPy
 
 
 class Scaffold(NamedTuple):
@@ -41,26 +36,21 @@ class Scaffold(NamedTuple):
 
 
 class GraphBasis(Basis):
-    """Builds the graph, and extends functions from its landmarks.
-
-    Every operator's Nyström extension is ``gain(x) · Σ_y p(x, y) f(y)``: a mean over the landmarks under the
-    graph's own random walk, times a gain that undoes the shrinking of that mean. What the product misses at
-    a landmark, which is nothing unless the gain was limited, is added back in the landmark's cell.
-    """
+    """Builds the graph, and stores functions on its landmarks for ``Nystrom`` to extend."""
 
     center: Tensor
     factor: Tensor
     metric: Tensor
     landmarks: Tensor
     values: Tensor  # (m, k) the functions at the landmarks
-    log_mass: Tensor  # (m,) how much each first-hop weight counts towards the degree; empty if all count the same
-    extension: Tensor  # (m, k) what each first hop contributes to the mean
-    remainder: Tensor  # (m, k), or empty
+    log_mass: Tensor  # this and the next two are `Nystrom`'s, but empty in place of None
+    extension: Tensor
+    remainder: Tensor
     bound: Tensor
 
     def __init__(self, *buffers: str) -> None:
-        own = ("landmarks", "values", "log_mass", "extension", "remainder", "bound")
-        super().__init__(*Frame._fields, *own, *LandmarkGraph.buffer_names(), *buffers)
+        own = ("center", "factor", "metric", "landmarks", "values", "log_mass", "extension", "remainder", "bound")
+        super().__init__(*own, *LandmarkGraph.buffer_names(), *buffers)
         count, size = self.options.num_features, self.options.num_landmarks
         limits.FEATURES.check(count or 0)
         limits.LANDMARKS.check(size or 0)
@@ -69,7 +59,7 @@ class GraphBasis(Basis):
 
     def coverage(self, obs: Tensor) -> float:
         """The share of states that are no farther from a landmark than it is from its k-th neighbour."""
-        points = self._embed(self._rows(obs)[0].to(self.device))
+        points = self._frame.embed(self._rows(obs)[0].to(self.device))
         cell = self.graph.cells(points)
         near = (points - self.graph.points[cell]).square().sum(1) <= self.graph.spacing.median()
         return float(near.double().mean())
@@ -95,20 +85,20 @@ class GraphBasis(Basis):
             limits.DENSE_NODES.check(size)
         pool = candidate_pool(states, max(POOL, 5 * size), np.random.default_rng(options.seed))
         pool = pool.to(self.device, torch.float64)
-        metric = pool.new_empty(0) if relevance is None else stretch(relevance)
-        frame = Frame(*fit_scaling(pool, options.scaling), metric)
+        metric = pool.new_empty(0) if relevance is None else stretching(relevance)
+        frame = Frame(*fit_scaling(pool, options.scaling), metric, options.scaling == "robust")
         if size == len(states):
             return frame, states.to(pool)
-        return frame, choose_landmarks(pool, self._embed(pool, frame), size, options.sampling)
+        return frame, choose_landmarks(pool, frame.embed(pool), size, options.sampling)
 
     def _build_graph(self, sample: Sample, frame: Frame, landmarks: Tensor) -> Scaffold:
-        points = self._embed(landmarks, frame)
+        points = frame.embed(landmarks)
         if not (points != points[0]).any():
             raise ValueError("scaling maps every state to one point; give some dimension a non-zero factor")
         if self.options.edges != "transitions":
             return Scaffold(frame, landmarks, *LandmarkGraph.from_points(points, self.options))
         states, source, target = sample.moves("edges='transitions'").index
-        scaled = self._embed(states.to(self.device), frame)
+        scaled = frame.embed(states.to(self.device))
         return Scaffold(frame, landmarks, *LandmarkGraph.from_moves(points, self.options, scaled, source, target))
 
     def _mount(
@@ -146,56 +136,60 @@ class GraphBasis(Basis):
             extension=extension,
             remainder=values.new_empty(0),
             bound=BOUND * torch.maximum(values.amax(0), -values.amin(0)),
-            **scaffold.frame._asdict(),
+            center=scaffold.frame.center,
+            factor=scaffold.frame.factor,
+            metric=scaffold.frame.metric,
             **scaffold.graph.buffers(),
             **buffers,
         )
         if not exact:
             found = torch.empty_like(self.values)
             for cells in torch.arange(len(values), device=self.device).split(self._block_rows()):
-                found[cells] = self._extend(self.graph.points[cells], self.extension, cells)
+                found[cells] = self._nystrom.unbounded(self.graph.points[cells], cells)
             missed = self.values - found
             if torch.linalg.matrix_norm(missed) < SOLVER_ERROR * missed.numel() ** 0.5:
                 self.values = found  # one more step of power iteration, which is no worse
             else:
                 self.remainder = missed
+                self._restore()
 
     def _restore(self) -> None:
         self.graph = LandmarkGraph.restore(self.facts.graph, self._buffers)
-        self._frame, self._bounds = Frame(self.center, self.factor, self.metric), (-self.bound, self.bound)
-        # On a large graph the gain is small, so float32 inputs can be served in float32.
-        self._rough_extension = self.extension.float() if len(self.graph.table) else self.extension
+        self._frame = Frame(self.center, self.factor, self.metric, self.options.scaling == "robust")
+        log_mass, remainder = (part if len(part) else None for part in (self.log_mass, self.remainder))
+        self._nystrom = self._rough = Nystrom(
+            self._frame, self.graph, self.extension, log_mass, self._degree_gain(), remainder, -self.bound, self.bound
+        )
+        if len(self.graph.table):  # on a large graph the gain is small, so float32 inputs can be served in float32
+            bound = self.bound.float()
+            self._rough = replace(self._nystrom, extension=self.extension.float(), low=-bound, high=bound)
+        self._on_numpy: Nystrom | None = None
+        width = self.graph.table.shape[-1] or len(self.graph.points)
+        self._block = max(BLOCK // width, 64) if self.center.is_cpu else 256 * BLOCK // width
 
-    def _embed(self, rows: Tensor, frame: Frame | None = None) -> Tensor:
-        center, factor, metric = frame or self._frame
-        points = rescale(rows, center, factor, squash=self.options.scaling == "robust")
-        return points @ metric if metric.numel() else points
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_on_numpy": None}  # a copy of a view would be a copy of the data
+
+    def _degree_gain(self) -> DegreeGain | None:
+        return None
 
     def _block_rows(self) -> int:
-        width = self.graph.table.shape[-1] or self.graph.points.shape[0]
-        return max(BLOCK // width, 64) if self._frame.center.is_cpu else 256 * BLOCK // width
+        return self._block
 
     def _features(self, rows: Tensor) -> Tensor:
-        extension = self.extension if rows.dtype == torch.float64 else self._rough_extension
-        return self._extend(self._embed(rows), extension).clamp(*self._bounds)
+        return (self._nystrom if rows.dtype == torch.float64 else self._rough)(rows)
 
-    def _extend(self, points: Tensor, extension: Tensor, cells: Tensor | None = None) -> Tensor:
-        log_mass, remainder = self.log_mass, self.remainder
-        if remainder.numel() and cells is None:
-            cells = self.graph.cells(points)
-        logs, table = self.graph.links(points, cells)
-        if log_mass.numel():
-            logs = logs + (log_mass if table is None else log_mass[table])
-        walk = logs.softmax(1).to(extension.dtype)
-        if table is None:
-            mean = walk @ extension
-        elif is_eager():
-            mean = embedding_bag(table, extension, per_sample_weights=walk, mode="sum")
-        else:
-            mean = (walk[:, None] @ extension[table])[:, 0]
-        features = self._apply_gain(mean, logs)
-        return features + remainder[cells] if remainder.numel() else features
+    def features_of(self, rows: np.ndarray) -> np.ndarray:
+        if len(rows) > FEW or not self._frame.center.is_cpu:
+            return super().features_of(rows)
+        if self._on_numpy is None:
+            self._on_numpy = on_numpy(self._nystrom)
+        return self._on_numpy(rows)
 
-    def _apply_gain(self, mean: Tensor, logs: Tensor) -> Tensor:
-        """Apply the part of the gain that depends on the state's degree, ``logs.exp().sum(1)``."""
-        return mean
+    def forward(self, obs: Tensor) -> Tensor:
+        if is_eager() and is_plain(obs) and obs.dtype in (torch.float32, torch.float64):
+            rows, lead = self._rows(obs.numpy())
+            if 0 < len(rows) <= FEW and self._frame.center.is_cpu:
+                features = self.features_of(rows).astype(rows.dtype, copy=False)
+                return torch.from_numpy(features.reshape(*lead, -1))
+        return super().forward(obs)

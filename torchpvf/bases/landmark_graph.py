@@ -12,12 +12,14 @@ from torch import Tensor
 from torchpvf import limits
 from torchpvf.graph import affinity, moves
 from torchpvf.graph.affinity import GraphSpec
+from torchpvf.graph.arrays import Array, ops
 from torchpvf.graph.neighbors import Locator, squared_distances
 
 ALL_PAIRS = 1_500  # up to this many landmarks, a state is compared with every one
 TABLE_WIDTH = 2.5  # past it, with this many times num_neighbors around its nearest landmark
 BANDWIDTH = 4.5  # times the median squared distance to the k-th neighbour
 MAX_ANCHORS = 200_000
+LAID_OUT = 1 << 22
 
 
 def _none() -> Tensor:
@@ -45,6 +47,7 @@ class LandmarkGraph:
     table_logs: Tensor = field(default_factory=_none)
     anchors: Tensor = field(default_factory=_none)
     anchor_cells: Tensor = field(default_factory=_none)
+    _around = None
 
     @classmethod
     def buffer_names(cls) -> list[str]:
@@ -57,7 +60,7 @@ class LandmarkGraph:
     def restore(cls, spec: Mapping[str, Any], buffers: Mapping[str, Any]) -> Self:
         state = {name: buffers[name] for name in cls.buffer_names()}
         state.update({name: state[name].round().long() for name in ("table", "anchor_cells")})
-        return cls(GraphSpec(**spec), **state)
+        return cls(GraphSpec(**spec), **state).prepared()
 
     @classmethod
     def from_points(cls, points: Tensor, options: SimpleNamespace) -> tuple[Self, Tensor, Tensor | None]:
@@ -132,7 +135,7 @@ class LandmarkGraph:
         return replace(self, spec=spec), *affinity.point_graph(spec, distances, None, self.spacing, self.reach)
 
     def __post_init__(self) -> None:
-        for name in ("locator", "_norms", "_packed"):  # now, as a traced forward pass cannot fill a cache
+        for name in ("locator", "_packed"):  # now, as a traced forward pass cannot fill a cache
             getattr(self, name)
 
     @cached_property
@@ -140,37 +143,41 @@ class LandmarkGraph:
         return Locator(self.anchors if len(self.anchors) else self.points)
 
     @cached_property
-    def _norms(self) -> Tensor:
-        return self.points.square().sum(1)
-
-    @cached_property
     def _packed(self) -> Tensor:
-        """Coordinates, spacing and reach by row, with a last column for the table's padding, far away."""
-        packed = torch.cat([self.points.T, self.spacing[None], self.reach[None]])
-        padding = packed.new_ones(len(packed), 1)
-        padding[:-2] = 1e100
-        return torch.cat([packed, padding], 1)
+        """``(m + 1, d + 2)``: coordinates, spacing and reach, with a last row for the table's padding, far away."""
+        packed = torch.cat([self.points, self.spacing[:, None], self.reach[:, None]], 1)
+        padding = packed.new_ones(1, packed.shape[1])
+        padding[:, :-2] = 1e100
+        return torch.cat([packed, padding])
 
-    def cells(self, queries: Tensor) -> Tensor:
+    def prepared(self) -> Self:
+        """Lay out each landmark's surroundings side by side, which speeds up ``links``, unless they are large."""
+        if 0 < self.table.numel() * self._packed.shape[1] <= LAID_OUT:
+            vars(self)["_around"] = self._surroundings(self.table).contiguous()
+        return self
+
+    def _surroundings(self, table: Array) -> Array:
+        """``(n, d + 2, width)``."""
+        rows = ops(table).take(self._packed, table.reshape(-1))
+        return rows.reshape(*table.shape, rows.shape[1]).swapaxes(1, 2)
+
+    def cells(self, queries: Array) -> Array:
         """``(n,)`` the landmark that each scaled state belongs to."""
         nearest = self.locator.nearest(queries)
-        return self.anchor_cells[nearest] if self.anchors.numel() else nearest
+        return self.anchor_cells[nearest] if len(self.anchors) else nearest
 
-    def links(self, queries: Tensor, cells: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+    def links(self, queries: Array, cells: Array | None = None) -> tuple[Array, Array | None]:
         """First-hop log weights from scaled states to all landmarks, or to those in the returned table.
 
         The table is padded with the index ``m``, which gets no weight. ``cells`` may be given if known.
         """
-        if not self.table.numel():
-            distances = squared_distances(queries, self.points, self._norms)
+        if not len(self.table):
+            distances = squared_distances(queries, self.points, self.locator.norms)
             return self.spec.log_weights(distances, self.spacing, self.reach), None
-        cells = self.cells(queries) if cells is None else cells
-        table = self.table.index_select(0, cells)
-        *columns, spacing, reach = self._packed.index_select(1, table.view(-1)).unflatten(1, table.shape).unbind()
-        first, *others = (a - b for a, b in zip(columns, queries.unsqueeze(2).unbind(1), strict=True))
-        distances = first * first
-        for gap in others:
-            distances = torch.addcmul(distances, gap, gap)
+        op, cells = ops(queries), self.cells(queries) if cells is None else cells
+        table = op.take(self.table, cells)
+        around = self._surroundings(table) if self._around is None else op.take(self._around, cells)
+        distances = op.squared_lengths(around[:, :-2] - queries[:, :, None])
         if self.spec.edges == "transitions":
             return self.table_logs[cells] - distances / self.spec.bandwidth, table
-        return self.spec.log_weights(distances, spacing, reach), table
+        return self.spec.log_weights(distances, around[:, -2], around[:, -1]), table

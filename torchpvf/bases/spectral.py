@@ -1,6 +1,7 @@
 """Proto-value functions for continuous states."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 import torch
@@ -8,16 +9,14 @@ from torch import Tensor
 
 from torchpvf.bases.base import Sample, rank_roughness
 from torchpvf.bases.graph_basis import GraphBasis, Scaffold
+from torchpvf.bases.nystrom import ROUGH_FLOOR, SMOOTH_FLOOR, DegreeGain, faded_inverse
 from torchpvf.data.transitions import Transitions
 from torchpvf.graph.affinity import Edges, Symmetrize, Weights
 from torchpvf.graph.landmarks import Sampling
 from torchpvf.graph.laplacian import Operator, Spectrum, row_sums, smoothest, warn_of_parts
-from torchpvf.graph.scaling import Scaling, metric_from_gradients, rescale
+from torchpvf.graph.scaling import Scaling, metric_from_gradients
 from torchpvf.options import Count, Natural, Positive, checked
 
-# The Nyström gain is 1/μ, with μ = 1 - λ. It fades to zero where |μ| is below these floors, the first for
-# the smooth all-pairs Gaussian graph and the second for graphs whose edges come and go.
-SMOOTH_FLOOR, ROUGH_FLOOR = 1e-6, 0.05
 RESOLVED = 1e-3  # the least μ that a default bandwidth leaves to the last of a given num_features
 
 
@@ -104,8 +103,8 @@ class SpectralBasis(GraphBasis):
             return self.fit(data)
         states = data.obs[:: max(len(data) // 1000, 1)].to(self.device)
         with torch.inference_mode(False), torch.enable_grad():
-            scaled = rescale(states, self.center, self.factor, squash=True).requires_grad_()
-            q = self._folded(weight)(scaled @ self.metric if len(self.metric) else scaled)
+            scaled = self._frame.rescale(states).requires_grad_()
+            q = self._folded(weight)(self._frame.stretch(scaled))
             some = q.sum(0)[torch.linspace(0, len(weight) - 1, 6).round().long().unique()]  # actions
             gradients = torch.stack([torch.autograd.grad(x, scaled, retain_graph=True)[0] for x in some], 1)
         with torch.no_grad():
@@ -115,14 +114,13 @@ class SpectralBasis(GraphBasis):
 
     def approximate(self, rows: Tensor, weight: Tensor) -> Tensor:
         combine = self._folded(weight)
-        return torch.cat([combine(self._embed(part)) for part in rows.split(self._block_rows())])
+        return torch.cat([combine(self._frame.embed(part)) for part in rows.split(self._block_rows())])
 
     def _folded(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
         """From scaled states to weighted sums of their features, but for the bound on each feature."""
         if self.options.operator == "combinatorial" or len(self.remainder):
-            return lambda points: self._extend(points, self.extension) @ weight.T
-        extension = self.extension @ weight.T
-        return lambda points: self._extend(points, extension)
+            return lambda points: self._nystrom.unbounded(points) @ weight.T
+        return replace(self._nystrom, extension=self.extension @ weight.T).unbounded
 
     @torch.no_grad()
     def add_landmarks(self, states: Any) -> Self:
@@ -140,7 +138,7 @@ class SpectralBasis(GraphBasis):
         start = torch.cat([self.values, self(new)])
         if self._spare is not None:
             spare = self._spare.to(start)
-            start = torch.cat([start, torch.cat([spare, spare[self.graph.cells(self._embed(new))]])], 1)
+            start = torch.cat([start, torch.cat([spare, spare[self.graph.cells(self._frame.embed(new))]])], 1)
         scaffold = self._build_graph(sample, self._frame, landmarks)
         self._keep(sample, *self._solve(scaffold, self.num_features, start), self.relevance)
         return self
@@ -188,17 +186,8 @@ class SpectralBasis(GraphBasis):
         super()._restore()
         self._spare = None  # they belong to the last solve in this process
 
-    def _apply_gain(self, mean: Tensor, logs: Tensor) -> Tensor:
+    def _degree_gain(self) -> DegreeGain | None:
         operator = self.options.operator
         if operator not in ("normalized", "combinatorial"):
-            return mean
-        # Far from the data the degree vanishes, and the features would with it.
-        degree = logs.exp().sum(1, keepdim=True).clamp_min(self.facts.least_degree)
-        if operator == "normalized":
-            return mean * degree.sqrt()
-        return mean * faded_inverse(1 - self.eigenvalues / degree, ROUGH_FLOOR)
-
-
-def faded_inverse(mu: Tensor, floor: float) -> Tensor:
-    """``1 / mu``, but falling to zero instead of growing once ``|mu|`` is under ``floor``."""
-    return mu / mu.square().clamp_min(floor**2)
+            return None
+        return DegreeGain(self.facts.least_degree, self.eigenvalues if operator == "combinatorial" else None)

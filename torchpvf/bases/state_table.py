@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchpvf.bases.base import Basis, Sample
 from torchpvf.data.rows import refuse_rows
-from torchpvf.graph.neighbors import is_eager
+from torchpvf.graph.arrays import is_eager
 
 
 class TableBasis(Basis):
@@ -26,7 +26,7 @@ class TableBasis(Basis):
 
     def index(self, obs: Any) -> Tensor:
         """Each state's row in ``states``, with the leading shape of ``obs``."""
-        rows, lead = self._rows(obs)
+        rows, lead = self._rows(self._tensor(obs))
         return self._lookup(rows).reshape(lead)
 
     def _sorted_states(self, sample: Sample) -> tuple[Tensor, Tensor]:

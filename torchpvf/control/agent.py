@@ -16,7 +16,7 @@ from torchpvf.control.ranks import ALONE, Ranks
 from torchpvf.data.spaces import Spaces, flatten
 from torchpvf.data.transitions import Transitions
 from torchpvf.fitted import Fitted
-from torchpvf.graph.neighbors import is_eager
+from torchpvf.graph.arrays import is_eager, ops
 
 
 class LinearAgent(Fitted):
@@ -91,10 +91,15 @@ class LinearAgent(Fitted):
             return None
         return self.basis.approximate(data.index.states.to(self.device), self.head.weight) + self.head.bias
 
-    def working_set(self, data: Transitions, rng: np.random.Generator, ranks: Ranks = ALONE) -> Transitions:
-        """The part of ``data`` that one round solves on."""
+    def working_set(
+        self, data: Transitions, rng: np.random.Generator, ranks: Ranks = ALONE, *, offline: bool = True
+    ) -> Transitions:
+        """The part of ``data`` that one round solves on.
+
+        Online, it always holds the earliest steps: the mistakes that a good policy no longer makes.
+        """
         limit = self.head.sample_limit(self.basis)
-        return data.sample(limit and ranks.share(limit), rng)
+        return data.sample(limit and ranks.share(limit), rng, 0.0 if offline else 0.25)
 
     def refine(self, data: Transitions, rng: np.random.Generator, ranks: Ranks = ALONE) -> None:
         """Carry a solution on the working set over to all of ``data``, on several times more at each step."""
@@ -126,16 +131,18 @@ class LinearAgent(Fitted):
 
     def choose(self, rows: np.ndarray) -> np.ndarray:
         """The greedy action's position in ``spaces.labels``, for flat observations ``(n, width)``."""
-        with torch.inference_mode():
-            return self._q(torch.as_tensor(rows, device=self.device)).cpu().numpy().argmax(1)
+        if not self.head.weight.is_cpu:
+            return self._q(torch.as_tensor(rows, device=self.device)).argmax(1).cpu().numpy()
+        features = self.basis.features_of(rows)
+        return ops(features).product(features, self.head.weight.numpy().T, self.head.bias.numpy()).argmax(1)
 
     def act(self, obs: Any) -> Any:
         """Greedy actions that ``env.step`` accepts, for one observation or a batch, NumPy or tensor."""
         array = self._array(obs)
         if array.dtype.kind == "f" and not np.isfinite(array).all():
             raise ValueError("obs holds NaN or infinity")
-        rows, lead = self.basis._rows(torch.from_numpy(array))
-        parts = [self.choose(part.numpy()) for part in (rows.split(BLOCK) if len(rows) > BLOCK else [rows])]
+        rows, lead = self.basis._rows(array)
+        parts = [self.choose(rows[start : start + BLOCK]) for start in range(0, len(rows) or 1, BLOCK)]
         return self.spaces.decode(np.concatenate(parts).reshape(lead))
 
     def _array(self, obs: Any) -> np.ndarray:

@@ -14,6 +14,7 @@ from torchpvf.data.transitions import Transitions
 
 CACHE_BYTES = 1 << 30  # features up to this size are kept; more are recomputed, a block at a time
 BLOCK = 4_096
+OLDEST = 0.05  # the first row's place, where the last one's is 1
 
 
 class Batch:
@@ -24,7 +25,8 @@ class Batch:
     Attributes:
         states: ``(M, width)``.
         source, target, action, reward, alive: ``(N,)``. ``alive`` is 0 where the episode terminated.
-        weight: ``(N,)`` how often each row occurred. Only discrete data has its repeats merged.
+        repeats: ``(N,)`` how often each row occurred. Only discrete data has its repeats merged.
+        weight: ``(N,)`` how much each row counts in the sums: as often as it occurred, unless reweighted.
         action_counts: For every action of the agent, those that never occur too.
     """
 
@@ -39,6 +41,7 @@ class Batch:
             columns, weight = [c[first] for c in columns], number.bincount()
         self.source, self.target, action, reward, terminated = (c.to(device) for c in columns)
         self.states, self.weight = states.to(device), weight.to(device, dtype)
+        self.repeats = self.weight
         self.reward, self.alive = reward.to(dtype), (~terminated).to(dtype)
         self.action_counts = ranks.sum(action.bincount(self.weight.double(), len(labels)))
         self.seen = self.action_counts > 0
@@ -52,6 +55,15 @@ class Batch:
         """The same moves with other rewards."""
         other = copy.copy(self)
         other.reward = reward.to(self.dtype)
+        return other
+
+    def favoring_recent(self, power: float) -> "Batch":
+        """The same rows, weighted by this power of their place in the order. The mean weight stays 1."""
+        other = copy.copy(self)
+        weight = torch.linspace(OLDEST, 1, len(self.weight)).to(self.weight) ** power
+        other.weight = weight / weight.mean()
+        for sums in ("counts", "grams"):
+            vars(other).pop(sums, None)
         return other
 
     def _compute(self, states: Tensor) -> Tensor:
@@ -115,7 +127,7 @@ class Batch:
         """``(N,)`` the row that continues each row, or -1. It is found by state, so row order is free."""
         rows = torch.arange(len(self.source), device=self.source.device)
         only = rows.new_full((len(self.states),), -1).scatter_(0, self.source, rows)
-        only[self.counts.sum(1) != 1] = -1
+        only[self.source.bincount(self.repeats, len(only)) != 1] = -1
         return torch.where(self.alive > 0, only[self.target], -1)
 
     def value_bounds(self, gamma: float) -> tuple[float, float]:

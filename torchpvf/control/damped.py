@@ -1,7 +1,7 @@
 """The default solver: many small least-squares backups instead of a few exact solves."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -27,25 +27,35 @@ class Damping:
     softness: float = 0.0
     caution: float = 0.0
     action_caution: float = 0.0
+    recency: float = 0.0
 
     @classmethod
     def defaults(cls, batch: Batch, gamma: float, *, warm: bool, offline: bool) -> Self:
         if batch.basis.discrete:  # nothing that would leave a bias behind
             return cls(gamma, 200 if warm else 2_000, offline)
-        growth = (batch.size / 5_000) ** 0.25
-        return cls(
-            gamma,
-            # A pass over very many rows is costly, and only refines what fewer rows have found.
-            min(max(round(6e6 / batch.size), 3), 30) if warm else 300,
-            offline,
-            tolerance=1e-4,
-            ridge=0.018 * growth,
-            advantage_ridge=4.0 * growth,
-            trace_decay=0.6,
-            softness=0.3 / (1 + batch.size / 1_500),
-            # In a small log every state has a high leverage, and full caution would drown the rewards.
-            caution=min(max((batch.size / 20_000) ** 0.5, 0.25), 1.0) if offline else 0.25,
-            action_caution=0.05 if offline else 0.0,
+        size, growth = batch.size, (batch.size / 5_000) ** 0.25
+        # A pass over very many rows is costly, and only refines what fewer rows have found.
+        iterations = min(max(round(6e6 / size), 3), 30) if warm else 300
+        common = cls(gamma, iterations, offline, tolerance=1e-4, softness=0.3 / (1 + size / 1_500))
+        if offline:
+            return replace(
+                common,
+                ridge=0.018 * growth,
+                advantage_ridge=4 * growth,
+                trace_decay=0.6,
+                # In a small log every state has a high leverage, and full caution would drown the rewards.
+                caution=min(max((size / 20_000) ** 0.5, 0.25), 1.0),
+                action_caution=0.05,
+            )
+        return replace(
+            common,
+            ridge=0.009 * growth,
+            advantage_ridge=5 * growth,
+            trace_decay=0.7,
+            caution=0.25,
+            # Hopes for untried actions drive exploration at first. Once ε is small, they feed on each other.
+            action_caution=2.5 * min(max(size / 10_000 - 1, 0), 2),
+            recency=1.0,
         )
 
 
@@ -56,10 +66,13 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
         G    = r + γ v(s') + γ λ (G' - v(s'))
 
     Where data is scarce, ``v`` is pulled down by ``caution`` times the leverage: online towards the worst
-    ending that has been seen, and offline towards the worst value. With ``trace_decay``, ``softness`` and both
-    cautions at zero, the fixed point is LSPI's.
+    ending that has been seen, and offline towards the worst value. ``action_caution`` does the same for an
+    action that is rare in a state: online towards the action that was taken there. With ``trace_decay``,
+    ``softness``, ``recency`` and both cautions at zero, the fixed point is LSPI's.
     """
     gamma, softness = options.gamma, options.softness
+    if options.recency and not batch.basis.discrete:
+        batch = batch.favoring_recent(options.recency)
     ridge = SharedRidge(batch, options.ridge, options.advantage_ridge)
     low, high = batch.value_bounds(gamma)
     action_doubt = (options.action_caution * ridge.action_leverage()).clamp_max(1) if options.action_caution else None
@@ -76,7 +89,7 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
     q = batch.weight.new_zeros(len(batch.states), batch.num_actions) if start is None else start.to(batch.dtype)
     status: Status = "max_iterations"
     for iteration in range(1, options.max_iterations + 1):  # noqa: B007
-        safe = q if action_doubt is None else q - _penalty(batch, q, action_doubt)
+        safe = q if action_doubt is None else q - _penalty(batch, q, action_doubt, options.offline)
         best = safe.amax(1)
         v = torch.lerp(best, safe.mean(1), softness).clamp_(low, high)
         if doubt is not None:
@@ -98,11 +111,15 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
             break
     if not math.isfinite(moved):
         raise ValueError("the Q-values overflowed; scale the rewards down")
-    if action_doubt is not None:  # so that the linear policy avoids those actions too
-        weight = weight - ridge.solve_everywhere(_penalty(batch, q, action_doubt))
+    if action_doubt is not None and options.offline:  # so that the linear policy avoids those actions too
+        weight = weight - ridge.solve_everywhere(_penalty(batch, q, action_doubt, offline=True))
     return Solution(weight, offset, status, iteration, batch.policy_change(before.max(1).indices, q.max(1).indices))
 
 
-def _penalty(batch: Batch, q: Tensor, doubt: Tensor) -> Tensor:
-    """The share ``doubt`` of the way down to the worst value of any action taken."""
-    return doubt * (q - batch.ranks.min(q[batch.source, batch.action].min())).clamp_min(0)
+def _penalty(batch: Batch, q: Tensor, doubt: Tensor, offline: bool) -> Tensor:
+    """The share ``doubt`` of the way down to the value of an action taken: in that state, or offline the worst."""
+    taken = q[batch.source, batch.action]
+    if offline:
+        return doubt * (q - batch.ranks.min(taken.min())).clamp_min(0)
+    known = q.mean(1).scatter_reduce_(0, batch.source, taken, "amax", include_self=False)
+    return doubt * (q - known[:, None]).clamp_min(0)

@@ -16,7 +16,7 @@ from torchpvf.control.table import is_complete, table_backups
 from torchpvf.options import Count, Fraction, checked
 
 FIRST_ROUND, ROUND_GROWTH, LONGEST_ROUND = 250, 0.2, 4_000
-EPSILON, EPSILON_FADE, LEAST_EPSILON = 0.18, 1_600, 0.01
+EPSILON, EPSILON_FADE, LEAST_EPSILON = 0.18, 2_000, 0.01
 SCOUT_EPSILON = 0.2
 
 
@@ -39,7 +39,7 @@ class Exploration:
     def __init__(
         self,
         *,
-        num_envs: Count = 4,
+        num_envs: Count = 2,
         epsilon: Fraction | None = None,
         max_hold: Count = 8,
         round_steps: Count | None = None,
@@ -111,7 +111,13 @@ def seek_novelty(batch: Batch, gamma: float) -> Tensor:
         novelty = batch.counts.flatten()[batch.pair].rsqrt()
         solution = table_backups(batch.rewarded(novelty), None, gamma=gamma, max_iterations=300, optimistic=True)
     else:
-        settings = replace(Damping.defaults(batch, gamma, warm=True, offline=False), softness=0.2, caution=0)
+        settings = replace(
+            Damping.defaults(batch, gamma, warm=True, offline=False),
+            softness=0.2,
+            caution=0,
+            action_caution=0,
+            recency=0,
+        )
         leverage = SharedRidge(batch, settings.ridge, settings.advantage_ridge).state_leverage()
         solution = damped_backups(batch.rewarded(leverage.clamp_max(1).sqrt()[batch.target]), None, settings)
     return solution.weight_for_all(batch.seen)

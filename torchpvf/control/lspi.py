@@ -37,9 +37,12 @@ class LSPIHead(LinearHead):
         softness: Damped: the weight of the mean over actions beside the maximum. It keeps a slope where
             values saturate. By default it fades as the data grows.
         caution: Damped: how far the values of unfamiliar states are pulled down.
-        action_caution: Damped: the same for actions that are rare in a state. By default only offline.
+        action_caution: Damped: the same for actions that are rare in a state. Online, it sets in by default
+            from 10,000 steps.
+        recency: Damped, continuous states: a row's weight is this power of its place in the order, so that the
+            fit is best where the present policy goes. By default 1 online and 0 offline.
         max_samples: Damped: a round of training solves on this many transitions, drawn anew from all there
-            are. Offline, the solution is then refined on ever more, up to all.
+            are. Online, the first quarter is fixed. Offline, the solution is then refined on ever more, up to all.
 
     Discrete states get no λ, softness or caution by default, and a complete basis gets no penalty either.
 
@@ -63,6 +66,7 @@ class LSPIHead(LinearHead):
         softness: Fraction | None = None,
         caution: NonNegative | None = None,
         action_caution: NonNegative | None = None,
+        recency: NonNegative | None = None,
         max_samples: Count = 30_000,
     ) -> None:
         super().__init__()

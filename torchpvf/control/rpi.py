@@ -68,7 +68,7 @@ class RPI:
         """Refit the basis on a working set of the data, and solve on it from the last round's Q-values."""
         assert self.data is not None
         agent, rng = self.agent, self.rng(0)
-        data = agent.working_set(self.data, rng, self.ranks)
+        data = agent.working_set(self.data, rng, self.ranks, offline=self.offline)
         start = agent.start_values(data)
         if start is not None and not self.informed:  # those Q-values hold only rounding and the prior
             start.zero_()

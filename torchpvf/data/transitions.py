@@ -109,11 +109,17 @@ class Transitions:
         fields = {name: getattr(self, name)[rows] for name in D4RL_NAMES}
         return type(self)(**fields, spaces=self.spaces)
 
-    def sample(self, size: int | None, rng: np.random.Generator) -> Self:
-        """About ``size`` rows, in random runs of consecutive ones; all of them if there are no more."""
+    def sample(self, size: int | None, rng: np.random.Generator, first: float = 0.0) -> Self:
+        """About ``size`` rows, in random runs of consecutive ones; all of them if there are no more.
+
+        The share ``first`` of them is not drawn, but taken from the start.
+        """
         if size is None or len(self) <= size:
             return self
-        starts = np.sort(rng.choice(-(-len(self) // RUN), -(-size // RUN), replace=False)) * RUN
+        available, wanted = -(-len(self) // RUN), -(-size // RUN)
+        fixed = int(first * wanted)
+        drawn = fixed + np.sort(rng.choice(available - fixed, wanted - fixed, replace=False))
+        starts = np.r_[:fixed, drawn] * RUN
         rows = (starts[:, None] + np.arange(RUN)).ravel()
         return self[rows[rows < len(self)]]
 

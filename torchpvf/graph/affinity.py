@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from torchpvf import limits
-from torchpvf.graph.neighbors import Locator, is_eager
+from torchpvf.graph.arrays import Array, ops
+from torchpvf.graph.neighbors import Locator
 
 Edges = Literal["full", "knn", "radius", "transitions"]
 Weights = Literal["binary", "gaussian", "self_tuning"]
@@ -18,6 +19,7 @@ Symmetrize = Literal["sum", "wwt", "wtw"]
 
 TIE = 1 + 1e-5  # squared distances this close count as equal, so rounding cannot add or drop an edge
 TINY = 1e-9
+NO_EDGE = -1e300
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,8 @@ class GraphSpec:
     squared_radius: float
     bandwidth: float
 
-    def log_weights(self, distances: Tensor, spacing: Tensor, reach: Tensor, way: str | None = None) -> Tensor:
-        """Log weights between states and landmarks, ``-inf`` where there is no edge.
+    def log_weights(self, distances: Array, spacing: Array, reach: Array, way: str | None = None) -> Array:
+        """Log weights between states and landmarks, ``NO_EDGE`` where there is no edge.
 
         Args:
             distances: ``(n, m)`` squared distances. A landmark is its own nearest, so it has a self-loop.
@@ -40,32 +42,26 @@ class GraphSpec:
             way: ``"wwt"`` for ``K(x, y)``, ``"wtw"`` for ``K(y, x)``, ``"sum"`` for both. By default the
                 first hop of this graph's symmetrisation.
         """
-        way = way or self.symmetrize
-        if self.weights == "gaussian":
-            logs = distances * (-1 / self.bandwidth)
-        elif self.weights == "self_tuning":
-            own = distances.topk(self.num_neighbors + 1, largest=False).values[:, -1:]
-            logs = -distances / (own.clamp_min(1e-30) * spacing).sqrt()
+        way, op = way or self.symmetrize, ops(distances)
+        if self.weights == "self_tuning":
+            own = op.smallest(distances, self.num_neighbors)
+            logs = -distances / (op.clamp(own, 1e-30) * spacing) ** 0.5
         else:
-            logs = torch.zeros_like(distances)
+            logs = distances * (-1 / self.bandwidth if self.weights == "gaussian" else 0.0)
         if self.edges == "full":
             return logs
-        plain = distances.detach()
-        # `count` is the number of directions in which the edge runs; taking its logarithm directly is slow.
+        plain = op.stop_gradient(distances)
+        # `count` is the number of directions in which the edge runs.
         if self.edges == "knn" and way != "wtw":
-            count = (plain <= _smallest(plain, self.num_neighbors, TIE)).to(plain.dtype)
-            count = count + (plain <= reach) if way == "sum" else count
+            count = op.cast(plain <= op.smallest(plain, self.num_neighbors) * TIE, plain)
+            if way == "sum":
+                count += plain <= reach
         else:  # a state out of everyone's reach holds on to its nearest landmark
             limit = reach if self.edges == "knn" else self.squared_radius * TIE
-            count = (plain <= _smallest(plain, 0, 1.0).clamp_min(limit)).to(plain.dtype)
-        return torch.add(logs, torch.threshold(count - 1, -0.5, -torch.inf), alpha=math.log(2))
-
-
-def _smallest(distances: Tensor, rank: int, factor: float) -> Tensor:
-    """``(n, 1)``, each row's entry of this rank (from 0), times ``factor``."""
-    if is_eager() and distances.is_cpu:  # NumPy's selection is vectorised, and several times faster
-        return torch.from_numpy(np.partition(distances.numpy(), rank, 1)[:, rank, None] * factor)
-    return distances.topk(rank + 1, largest=False).values[:, -1:] * factor
+            count = op.cast(plain <= op.clamp(op.smallest(plain, 0), limit), plain)
+        count -= 1  # its logarithm, for 0, 1 or 2, in a way that is several times faster than taking it
+        count *= -NO_EDGE
+        return logs + op.at_most(count, math.log(2))
 
 
 def local_scales(nearest: Tensor, num_neighbors: int) -> tuple[Tensor, Tensor]:

@@ -1,19 +1,22 @@
 """Putting observations into coordinates where distance means something."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from torchpvf.graph.arrays import Array, ops
+
 Scaling = Literal["robust", "standard", "none"] | list[float]
 
 SQUASH = 4.0  # robust scaling flattens out this many spreads from the median
-METRIC_FLOOR, METRIC_POWER = 0.1, 0.3
+METRIC_FLOOR, METRIC_POWER = 0.2, 0.3
 
 
 def fit_scaling(states: Tensor, scaling: str | Sequence[float]) -> tuple[Tensor, Tensor]:
-    """The ``center`` and ``factor`` of each column of ``states`` ``(n, d)``, for ``rescale``.
+    """The ``center`` and ``factor`` of each column of ``states`` ``(n, d)``, for a ``Frame``.
 
     Robust scaling measures spread between percentiles, so outliers do not set it. A rare flag has no such
     spread and takes its standard deviation. A constant column gets the factor zero.
@@ -33,10 +36,25 @@ def fit_scaling(states: Tensor, scaling: str | Sequence[float]) -> tuple[Tensor,
     return center, torch.where(states.amax(0) > states.amin(0), 1 / spread, 0)
 
 
-def rescale(states: Tensor, center: Tensor, factor: Tensor, squash: bool) -> Tensor:
-    """``(states - center)·factor``; with ``squash``, bent by a tanh so that heavy tails stay in reach."""
-    scaled = (states - center) * factor
-    return torch.tanh(scaled / SQUASH) * SQUASH if squash else scaled
+@dataclass(frozen=True)
+class Frame:
+    """The map from observations to the coordinates in which a graph is built."""
+
+    center: Tensor
+    factor: Tensor
+    metric: Tensor  # (d, d), or empty
+    squash: bool
+
+    def rescale(self, states: Array) -> Array:
+        """``(states - center)·factor``; with ``squash``, bent by a tanh so that heavy tails stay in reach."""
+        scaled = (states - self.center) * self.factor
+        return ops(scaled).tanh(scaled / SQUASH) * SQUASH if self.squash else scaled
+
+    def stretch(self, scaled: Array) -> Array:
+        return ops(scaled).product(scaled, self.metric) if len(self.metric) else scaled
+
+    def embed(self, states: Array) -> Array:
+        return self.stretch(self.rescale(states))
 
 
 def metric_from_gradients(gradients: Tensor, previous: Tensor | None = None) -> Tensor:
@@ -55,7 +73,7 @@ def metric_from_gradients(gradients: Tensor, previous: Tensor | None = None) -> 
     return relevance if previous is None else torch.lerp(previous, relevance, 0.4)
 
 
-def stretch(relevance: Tensor) -> Tensor:
+def stretching(relevance: Tensor) -> Tensor:
     """The linear map ``(d, d)`` that stretches space along the directions that matter.
 
     The root and the floor keep every direction in view, since one that does not matter yet may do so later.
