@@ -62,6 +62,8 @@ VARIANTS = {
     "no softness": lambda: {"head": pvf.LSPIHead(softness=0)},
     "no λ-returns": lambda: {"head": pvf.LSPIHead(trace_decay=0)},
     "no trace cut": lambda: {"head": pvf.LSPIHead(trace_cut=0)},
+    "no recency": lambda: {"head": pvf.LSPIHead(recency=0)},
+    "no lookahead": lambda: {"head": pvf.LSPIHead(lookahead=0)},
     "no held actions": lambda: {"exploration": pvf.Exploration(max_hold=1)},
 }
 

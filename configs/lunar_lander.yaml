@@ -13,6 +13,7 @@ head:
   caution: 1.5
   action_caution: 0
   recency: 2
+  lookahead: 0
   max_iterations: 10
   max_samples: 100000
 explore:

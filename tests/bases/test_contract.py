@@ -77,6 +77,8 @@ def test_shapes(basis, obs):
 def test_a_row_does_not_depend_on_its_batch(basis, obs):
     features = basis(obs)
     close(basis(obs[7]), features[7])
+    close(basis(obs[:16]), features[:16])
+    close(torch.from_numpy(basis.features_of(obs[:3].numpy())).float(), features[:3])
     close(basis(obs.repeat(385, 1))[-26:], features)
 
 
@@ -105,6 +107,13 @@ def test_gradients(basis, obs):
     (gradient,) = torch.autograd.grad(basis(points).square().sum(), points)
     assert gradient.isfinite().all()
     assert gradient.any()
+
+
+def test_forward_mode_agrees_with_backward_mode():
+    basis, obs = fitted("spectral"), data_for(False).obs[:1].double()
+    with torch.autograd.forward_ad.dual_level():
+        slope = torch.autograd.forward_ad.unpack_dual(basis(torch.autograd.forward_ad.make_dual(obs, obs))).tangent
+    close(slope, torch.autograd.functional.jvp(basis, obs, obs)[1])
 
 
 def test_state_dict_into_a_fresh_module(basis, obs):

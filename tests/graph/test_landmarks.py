@@ -3,7 +3,7 @@ import torch
 
 from tests.helpers import uniform
 from torchpvf.graph.landmarks import choose_landmarks, farthest_points
-from torchpvf.graph.scaling import fit_scaling, metric_from_gradients, stretch
+from torchpvf.graph.scaling import fit_scaling, metric_from_gradients, stretching
 
 
 def test_farthest_points_on_a_line():
@@ -32,5 +32,5 @@ def test_robust_scale_ignores_outliers_and_guards_flags():
 def test_metric_stretches_what_matters_and_keeps_the_rest():
     gradients = torch.zeros(50, 2, 3, dtype=torch.float64)
     gradients[..., 1] = uniform(50, 2)
-    lengths = stretch(metric_from_gradients(gradients)).diagonal()
+    lengths = stretching(metric_from_gradients(gradients)).diagonal()
     assert lengths[1] > 2 * lengths[0] > 0

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchpvf.control.batch import Batch
+from torchpvf.control.lookahead import look_ahead
 from torchpvf.control.regression import SharedRidge
 from torchpvf.control.solution import Solution, Status
 
@@ -28,34 +29,33 @@ class Damping:
     caution: float = 0.0
     action_caution: float = 0.0
     recency: float = 0.0
+    lookahead: float = 0.0
 
     @classmethod
     def defaults(cls, batch: Batch, gamma: float, *, warm: bool, offline: bool) -> Self:
         if batch.basis.discrete:  # nothing that would leave a bias behind
             return cls(gamma, 200 if warm else 2_000, offline)
-        size, growth = batch.size, (batch.size / 5_000) ** 0.25
+        size = batch.size
         # A pass over very many rows is costly, and only refines what fewer rows have found.
         iterations = min(max(round(6e6 / size), 3), 30) if warm else 300
-        common = cls(gamma, iterations, offline, tolerance=1e-4, softness=0.3 / (1 + size / 1_500))
+        common = cls(gamma, iterations, offline, tolerance=1e-4, trace_decay=0.6, softness=0.3 / (1 + size / 1_500))
         if offline:
+            growth = (size / 5_000) ** 0.25
+            # In a small log every state has a high leverage, and full caution would drown the rewards.
+            caution = min(max((size / 20_000) ** 0.5, 0.25), 1.0)
             return replace(
-                common,
-                ridge=0.018 * growth,
-                advantage_ridge=4 * growth,
-                trace_decay=0.6,
-                # In a small log every state has a high leverage, and full caution would drown the rewards.
-                caution=min(max((size / 20_000) ** 0.5, 0.25), 1.0),
-                action_caution=0.05,
+                common, ridge=0.018 * growth, advantage_ridge=4 * growth, caution=caution, action_caution=0.05
             )
+        late = min(max(size / 10_000, 1), 3)
         return replace(
             common,
-            ridge=0.009 * growth,
-            advantage_ridge=5 * growth,
-            trace_decay=0.7,
+            ridge=0.04 / late**0.5,
+            advantage_ridge=7.5 / late**0.5,
             caution=0.25,
             # Hopes for untried actions drive exploration at first. Once ε is small, they feed on each other.
-            action_caution=2.5 * min(max(size / 10_000 - 1, 0), 2),
+            action_caution=late - 1,
             recency=1.0,
+            lookahead=0.0 if batch.basis.needs_random_walk else 0.9,  # a modelled move could pass through a wall
         )
 
 
@@ -68,7 +68,7 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
     Where data is scarce, ``v`` is pulled down by ``caution`` times the leverage: online towards the worst
     ending that has been seen, and offline towards the worst value. ``action_caution`` does the same for an
     action that is rare in a state: online towards the action that was taken there. With ``trace_decay``,
-    ``softness``, ``recency`` and both cautions at zero, the fixed point is LSPI's.
+    ``softness``, ``recency``, ``lookahead`` and both cautions at zero, the fixed point is LSPI's.
     """
     gamma, softness = options.gamma, options.softness
     if options.recency and not batch.basis.discrete:
@@ -78,7 +78,7 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
     action_doubt = (options.action_caution * ridge.action_leverage()).clamp_max(1) if options.action_caution else None
     worst_ending = batch.ranks.min(torch.where(batch.alive > 0, high, batch.reward).min())
     cautious = options.caution and (options.offline or worst_ending < high)
-    doubt = (options.caution * ridge.state_leverage()).clamp_max(1) if cautious else None
+    doubt = (options.caution * ridge.state_leverage).clamp_max(1) if cautious else None
     discount, successor = gamma * batch.alive, batch.successor.clamp_min(0)
     trace = (batch.successor >= 0) * discount * options.trace_decay
     # Entry j of `jumps` leads 2^j rows along the trajectory; farther than this the trace is negligible.
@@ -111,6 +111,9 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
             break
     if not math.isfinite(moved):
         raise ValueError("the Q-values overflowed; scale the rewards down")
+    if options.lookahead and batch.num_actions > 1 and not batch.basis.discrete:
+        error = batch.reward + discount * following - q[batch.source, batch.action]
+        weight = look_ahead(ridge, weight, v, error, gamma, options.lookahead)
     if action_doubt is not None and options.offline:  # so that the linear policy avoids those actions too
         weight = weight - ridge.solve_everywhere(_penalty(batch, q, action_doubt, offline=True))
     return Solution(weight, offset, status, iteration, batch.policy_change(before.max(1).indices, q.max(1).indices))

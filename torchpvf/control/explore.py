@@ -111,13 +111,8 @@ def seek_novelty(batch: Batch, gamma: float) -> Tensor:
         novelty = batch.counts.flatten()[batch.pair].rsqrt()
         solution = table_backups(batch.rewarded(novelty), None, gamma=gamma, max_iterations=300, optimistic=True)
     else:
-        settings = replace(
-            Damping.defaults(batch, gamma, warm=True, offline=False),
-            softness=0.2,
-            caution=0,
-            action_caution=0,
-            recency=0,
-        )
-        leverage = SharedRidge(batch, settings.ridge, settings.advantage_ridge).state_leverage()
+        settings = Damping.defaults(batch, gamma, warm=True, offline=True)  # no favour to recent rows
+        settings = replace(settings, softness=0.2, caution=0, action_caution=0)
+        leverage = SharedRidge(batch, settings.ridge, settings.advantage_ridge).state_leverage
         solution = damped_backups(batch.rewarded(leverage.clamp_max(1).sqrt()[batch.target]), None, settings)
     return solution.weight_for_all(batch.seen)

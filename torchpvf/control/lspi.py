@@ -41,6 +41,9 @@ class LSPIHead(LinearHead):
             from 10,000 steps.
         recency: Damped, continuous states: a row's weight is this power of its place in the order, so that the
             fit is best where the present policy goes. By default 1 online and 0 offline.
+        lookahead: Damped, continuous states: the largest share of the advantages that is taken from a one-step
+            model of the actions' effects. It is used as far as the Bellman error exceeds the advantages. By
+            default 0.9 online, and 0 offline or on a basis of moves.
         max_samples: Damped: a round of training solves on this many transitions, drawn anew from all there
             are. Online, the first quarter is fixed. Offline, the solution is then refined on ever more, up to all.
 
@@ -67,6 +70,7 @@ class LSPIHead(LinearHead):
         caution: NonNegative | None = None,
         action_caution: NonNegative | None = None,
         recency: NonNegative | None = None,
+        lookahead: Fraction | None = None,
         max_samples: Count = 30_000,
     ) -> None:
         super().__init__()

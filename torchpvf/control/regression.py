@@ -1,5 +1,6 @@
 """Least-squares fits on a basis."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -35,9 +36,10 @@ class SharedRidge:
         shared = self.shared @ (self.own_penalty * alone.sum(0))
         return alone + self.own @ (self.own_penalty * shared)
 
+    @cached_property
     def state_leverage(self) -> Tensor:
         """``(M,)`` how far each state is from the data: about one over the number of rows like it."""
-        return self._quadratic_form(_inverse(self.batch.grams.sum(0) + self.shared_penalty.diag()))
+        return self._quadratic_form(self._pooled)
 
     def action_leverage(self) -> Tensor:
         """``(M, A)`` the same for each state and action."""
@@ -45,8 +47,18 @@ class SharedRidge:
 
     def solve_everywhere(self, table: Tensor) -> Tensor:
         """The weights ``(A, k)`` that fit ``table`` ``(M, A)`` for every action at every state."""
-        inverse = _inverse(self.batch.grams.sum(0) + self.shared_penalty.diag())
-        return self.batch.project(table * self.batch.counts.sum(1, keepdim=True)) @ inverse
+        return self.batch.project(table * self.batch.counts.sum(1, keepdim=True)) @ self._pooled
+
+    def solve_rows(self, columns: Tensor, penalty: Tensor | None = None) -> Tensor:
+        """The weights ``(c, k)`` that fit ``columns`` ``(N, c)`` on all rows, by default under the shared penalty."""
+        batch = self.batch
+        table = columns.new_zeros(len(batch.states), columns.shape[1])
+        sums = batch.project(table.index_add_(0, batch.source, columns * batch.weight[:, None]))
+        return sums @ (self._pooled if penalty is None else _inverse(batch.grams.sum(0) + penalty.diag()))
+
+    @cached_property
+    def _pooled(self) -> Tensor:
+        return _inverse(self.batch.grams.sum(0) + self.shared_penalty.diag())
 
     def _quadratic_form(self, matrix: Tensor) -> Tensor:
         root = torch.linalg.cholesky(matrix).to(self.batch.dtype)

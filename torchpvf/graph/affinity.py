@@ -19,7 +19,7 @@ Symmetrize = Literal["sum", "wwt", "wtw"]
 
 TIE = 1 + 1e-5  # squared distances this close count as equal, so rounding cannot add or drop an edge
 TINY = 1e-9
-NO_EDGE = -1e300
+NO_EDGE = -1e38  # a log weight; ONNX holds constants in float32
 
 
 @dataclass(frozen=True)

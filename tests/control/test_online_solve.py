@@ -1,0 +1,86 @@
+"""What the damped solver does only while training: favour recent rows, doubt untried actions, and look ahead."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import torchpvf as pvf
+from torchpvf.control.lookahead import look_ahead
+from torchpvf.control.regression import SharedRidge
+
+
+def line(size=2_000):
+    """States on a line, where the actions 0, 1 and 2 move by -0.01, 0 and 0.01 on top of a drift."""
+    rng = np.random.default_rng(0)
+    obs, action = rng.random((size, 1)), rng.integers(3, size=size)
+    return obs, action, 0.9 * obs + 0.01 * (action[:, None] - 1)
+
+
+def batch_of(data, degree=2):
+    return pvf.LSPIHead().batch(pvf.PolynomialBasis(degree=degree).fit(data), data)
+
+
+@pytest.mark.parametrize(("recency", "expected"), [(0, 0.5), (1, 0.726), (2, 0.855)])
+def test_recency_weights_rows_by_their_place(recency, expected):
+    obs, action, next_obs = line()
+    data = pvf.Transitions(obs, 0 * action, np.arange(2_000) >= 1_000, next_obs, np.ones(2_000))
+    agent = pvf.LinearAgent(pvf.PolynomialBasis(degree=1), pvf.LSPIHead(recency=recency, caution=0, action_caution=0))
+    assert agent.fit(data)(data.obs).mean().item() == pytest.approx(expected, abs=0.005)
+
+
+def test_the_working_set_keeps_the_first_steps_online():
+    steps = np.arange(10_000.0)
+    data = pvf.Transitions(steps, 0 * steps, steps, steps + 1, 0 * steps)
+    agent = pvf.LinearAgent(pvf.SpectralBasis(), pvf.LSPIHead(max_samples=1_000))
+    kept = agent.working_set(data, np.random.default_rng(0), offline=False).reward
+    assert len(kept.unique()) == 1_000
+    assert kept[:250].tolist() == list(range(250))
+    assert kept.diff().min() > 0 and kept[-1] > 5_000
+
+
+@pytest.mark.parametrize(("error", "share"), [(0.0, 0.0), (100.0, 0.8)])
+def test_lookahead_finds_the_advantages_as_far_as_the_solve_is_noisy(error, share):
+    obs, action, next_obs = line()
+    batch = batch_of(pvf.Transitions(obs, action, 0.05 * (action == 1), next_obs, np.zeros(2_000)))
+    v = 10 * batch.states[:, 0].float()
+    weight = look_ahead(SharedRidge(batch, 1e-4, 1e-3), torch.zeros(3, 3).double(), v, torch.tensor(error), 0.5, 0.8)
+    q = batch.values(weight)
+    torch.testing.assert_close(q - q[:, :1], share * torch.tensor([0, 0.1, 0.1]).expand_as(q), atol=1e-3, rtol=0)
+
+
+def test_lookahead_knows_that_an_action_ends_the_episode():
+    obs, action, next_obs = line()
+    batch = batch_of(pvf.Transitions(obs, action, 0 * action, next_obs, action == 2))
+    v = torch.full((len(batch.states),), 4.0)
+    weight = look_ahead(SharedRidge(batch, 1e-4, 1e-3), torch.zeros(3, 3).double(), v, torch.tensor(100.0), 0.5, 1)
+    q = batch.values(weight)
+    torch.testing.assert_close(q - q[:, :1], torch.tensor([0, 0, -2.0]).expand_as(q), atol=1e-3, rtol=0)
+
+
+def test_an_untried_action_does_not_inflate_the_values():
+    """Action 1 was tried only on the left, where its reward climbs so fast that it looks far better on the right."""
+    obs = np.linspace(0, 1, 400)[:, None]
+    action = (obs[:, 0] < 0.1) & (np.arange(400) % 2 == 0)
+    batch = batch_of(pvf.Transitions(obs, action, 10 * obs[:, 0] * action, obs, np.zeros(400)), degree=1)
+
+    def value_on_the_right(action_caution):
+        head = pvf.LSPIHead(0.5, action_caution=action_caution, advantage_ridge=0.1, lookahead=0, trace_decay=0)
+        return head.fit(batch, offline=False)(batch.basis(obs[-1]))[0].item()
+
+    assert value_on_the_right(0) > 0.5
+    assert abs(value_on_the_right(2)) < 0.1
+
+
+def test_learns_acrobot():
+    assert pvf.evaluate(pvf.train("Acrobot-v1", 3_000), "Acrobot-v1", 20).returns.mean() > -110
+
+
+def test_learns_with_an_angle_that_wraps_around():
+    def pendulum():
+        space = gym.spaces.Box(-9, 9, (2,), np.float64)
+        return gym.wrappers.TransformObservation(
+            gym.make("Pendulum-v1"), lambda obs: np.array([np.arctan2(obs[1], obs[0]), obs[2]], float), space
+        )
+
+    assert pvf.evaluate(pvf.train(pendulum, 5_000), pendulum, 20).returns.mean() > -300
