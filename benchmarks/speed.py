@@ -4,12 +4,14 @@ Run it with ``make speed``, which installs the peers, on a machine that is other
 """
 
 import argparse
+import copy
 import json
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -97,17 +99,20 @@ def update(width: int, size: int) -> list[list[str]]:
 
 
 def lspi(args: argparse.Namespace, rows: int, size: int) -> list[list[str]]:
-    """Our time includes computing the features, which the peer is given."""
+    """The peer is given the features. We are timed both with and without computing them."""
     walks = pvf.collect("torchpvf/MountainCar-v0", num_episodes=rows // 15, max_episode_steps=20)[:rows]
     reward = (walks.next_obs[:, 1] / 0.07) ** 2
     basis = pvf.FourierBasis(size).fit(walks)
     agent = pvf.LinearAgent(basis, pvf.LSPIHead(GAMMA, solver="exact", tolerance=1e-6))
-    ours = seconds(lambda: agent.fit(pvf.Transitions(walks.obs, walks.action, reward, walks.next_obs, np.zeros(rows))))
+    transitions = partial(pvf.Transitions, walks.obs, walks.action, reward, walks.next_obs, np.zeros(rows))
+    ours = seconds(lambda: agent.fit(transitions()))
     features = {"features": basis(walks.obs.double()), "next_features": basis(walks.next_obs.double())}
     theirs = peer(args, "mushroom", action=walks.action, reward=reward, gamma=GAMMA, **features)
     q = features["features"] @ torch.tensor(theirs["weights"], dtype=torch.float64).view(3, -1).T
     torch.testing.assert_close(agent(walks.obs.double()), q, atol=0.02, rtol=0)
-    return [row(f"exact LSPI, {rows:,} × {size}", ours, {"MushroomRL": theirs["solve"]}, 20)]
+    batch, other = agent.head.batch(basis, transitions()), {"MushroomRL": theirs["solve"]}
+    given = seconds(lambda: agent.head.fit(copy.copy(batch)))  # a copy, so that no sums are kept between calls
+    return [row(f"exact LSPI, {rows:,} × {size}", given, other, 20), row("with our features' time", ours, other, 20)]
 
 
 def ratio_rows(args: argparse.Namespace) -> Iterator[list[str]]:

@@ -40,5 +40,4 @@ class FourierBasis(SeriesBasis):
         self._fit_series(sample, 2, 200 if order is None else (order + 1) ** sample.states.shape[1], order)
 
     def _features(self, rows: Tensor) -> Tensor:
-        angles = (self._unit(rows).clamp(-1, 1) + 1) @ self.orders.T * (math.pi / 2)
-        return angles.cos()
+        return ((self._unit(rows).clamp(-1, 1) + 1) * (math.pi / 2) @ self.orders.T).cos()

@@ -161,8 +161,8 @@ class GraphBasis(Basis):
             self._frame, self.graph, self.extension, log_mass, self._degree_gain(), remainder, -self.bound, self.bound
         )
         if len(self.graph.table):  # on a large graph the gain is small, so float32 inputs can be served in float32
-            bound = self.bound.float()
-            self._rough = replace(self._nystrom, extension=self.extension.float(), low=-bound, high=bound)
+            graph, bound = self.graph.in_float32(), self.bound.float()
+            self._rough = replace(self._nystrom, graph=graph, extension=self.extension.float(), low=-bound, high=bound)
         self._on_numpy: Nystrom | None = None
         width = self.graph.table.shape[-1] or len(self.graph.points)
         self._block = max(BLOCK // width, 64) if self.center.is_cpu else 256 * BLOCK // width

@@ -1,5 +1,6 @@
 """A graph on landmark states, and the weights that tie any other state to it."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchpvf import limits
 from torchpvf.graph import affinity, moves
@@ -19,7 +21,8 @@ ALL_PAIRS = 1_500  # up to this many landmarks, a state is compared with every o
 TABLE_WIDTH = 2.5  # past it, with this many times num_neighbors around its nearest landmark
 BANDWIDTH = 4.5  # times the median squared distance to the k-th neighbour
 MAX_ANCHORS = 200_000
-LAID_OUT = 1 << 22
+LAID_OUT = 1 << 22  # the most numbers that `prepared` keeps
+FAR = 1e10
 
 
 def _none() -> Tensor:
@@ -47,7 +50,7 @@ class LandmarkGraph:
     table_logs: Tensor = field(default_factory=_none)
     anchors: Tensor = field(default_factory=_none)
     anchor_cells: Tensor = field(default_factory=_none)
-    _around = None
+    _around, _relative = None, False
 
     @classmethod
     def buffer_names(cls) -> list[str]:
@@ -156,6 +159,14 @@ class LandmarkGraph:
             vars(self)["_around"] = self._surroundings(self.table).contiguous()
         return self
 
+    def in_float32(self) -> Self:
+        """A prepared graph whose ``links`` work in float32, on offsets from the landmark so as to stay accurate."""
+        if self._around is None or not 1e-6 < self.spec.bandwidth < 1e6:
+            return self
+        other, offsets = copy.copy(self), self._around - pad(self.points, (0, 2))[:, :, None]
+        vars(other).update(_around=offsets.clamp_max(1e3 * FAR).float(), _relative=True)
+        return other
+
     def _surroundings(self, table: Array) -> Array:
         """``(n, d + 2, width)``."""
         rows = ops(table).take(self._packed, table.reshape(-1))
@@ -177,6 +188,8 @@ class LandmarkGraph:
         op, cells = ops(queries), self.cells(queries) if cells is None else cells
         table = op.take(self.table, cells)
         around = self._surroundings(table) if self._around is None else op.take(self._around, cells)
+        if self._relative:
+            queries = (queries - self.points.index_select(0, cells)).clamp(-FAR, FAR).float()
         distances = op.squared_lengths(around[:, :-2] - queries[:, :, None])
         if self.spec.edges == "transitions":
             return self.table_logs[cells] - distances / self.spec.bandwidth, table

@@ -13,7 +13,7 @@ from torchpvf.data.rows import distinct_rows
 from torchpvf.data.transitions import Transitions
 
 CACHE_BYTES = 1 << 30  # features up to this size are kept; more are recomputed, a block at a time
-BLOCK = 4_096
+BLOCK, PANEL = 4_096, 96
 OLDEST = 0.05  # the first row's place, where the last one's is 1
 
 
@@ -75,6 +75,16 @@ class Batch:
             return self._compute(self.states[which])
         return self._features.index_select(0, which)
 
+    @property
+    def cache_rows(self) -> int:
+        """How many rows of features fit in the processor's cache at once."""
+        return max(256, 50_000 // self.basis.num_features) if self.states.is_cpu else 16 * BLOCK
+
+    @staticmethod
+    def weighted(features: Tensor, weight: Tensor) -> Tensor:
+        """Scale the rows in place. Most often there is nothing to do."""
+        return features if (weight == 1).all() else features.mul_(weight[:, None])
+
     def blocks(self, size: int | None = None) -> Iterator[tuple[slice, Tensor]]:
         """All states' features, ``size`` rows at a time; by default at once if they are in memory."""
         size = size or (BLOCK if self._features is None else len(self.states))
@@ -118,9 +128,10 @@ class Batch:
         for rows, features in self.blocks(BLOCK):
             for gram, counts in zip(grams, self.counts[rows].T, strict=True):
                 used = counts.nonzero()[:, 0]
-                part = features.index_select(0, used).mul_(counts[used, None].sqrt())
-                gram += part.T @ part
-        return self.ranks.sum(grams)
+                part = self.weighted(features.index_select(0, used), counts[used].sqrt())
+                for start in range(0, size, PANEL):  # the upper triangle only
+                    gram[start : start + PANEL, start:] += part[:, start : start + PANEL].T @ part[:, start:]
+        return self.ranks.sum(grams.triu() + grams.triu(1).mT)
 
     @cached_property
     def successor(self) -> Tensor:

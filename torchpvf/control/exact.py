@@ -5,14 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchpvf.control.batch import BLOCK, Batch
+from torchpvf.control.batch import Batch
 from torchpvf.control.solution import Solution
 
 
 class _Iterate(NamedTuple):
     policy_key: int
     weight: Tensor
-    error: float
 
 
 def policy_iteration(
@@ -53,14 +52,14 @@ def policy_iteration(
         # Rounding must not flip a tie back and forth.
         policy = torch.where(best - q.gather(1, policy[:, None])[:, 0] > 1e-9 * best.abs(), greedy, policy)
         change = batch.policy_change(evaluated, policy)
-        history.append(_Iterate(key, weight, batch.bellman_error(q, gamma)))
+        history.append(_Iterate(key, weight))
         if change == 0 or (len(history) > 1 and moved <= tolerance):
             return Solution(weight, 0.0, "converged", len(history), change)
         key = int(batch.ranks.sum((salt * policy).sum()))
         keys = [iterate.policy_key for iterate in history]
         if key in keys or len(history) == max_iterations:
             late = history[keys.index(key) if key in keys else len(history) // 2 :]
-            chosen = min(late, key=lambda iterate: iterate.error)
+            chosen = min(late, key=lambda iterate: batch.bellman_error(batch.values(iterate.weight), gamma))
             return Solution(chosen.weight, 0.0, "cycle" if key in keys else "max_iterations", len(history), change)
 
 
@@ -72,10 +71,10 @@ def _move_rows(batch: Batch, cross: Tensor, old: Tensor, new: Tensor) -> None:
     kinds, counts = kinds.unique_consecutive(return_counts=True)
     for kind, group in zip(kinds.tolist(), rows[order].split(counts.tolist()), strict=True):
         action, was, now = kind // base**2, kind // base % base - 1, kind % base
-        for part in group.split(BLOCK // 4):
-            product = batch.features(batch.source[part]).mul_(batch.weight[part, None]).T @ batch.features(
-                batch.target[part]
-            )
-            cross[action, :, now] += product
-            if was >= 0:
-                cross[action, :, was] -= product
+        product = cross.new_zeros(cross.shape[1], cross.shape[1])
+        for part in group.split(batch.cache_rows):
+            features = batch.features(batch.source[part])
+            product.addmm_(batch.weighted(features, batch.weight[part]).T, batch.features(batch.target[part]))
+        cross[action, :, now] += product
+        if was >= 0:
+            cross[action, :, was] -= product

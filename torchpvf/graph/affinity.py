@@ -53,12 +53,12 @@ class GraphSpec:
         plain = op.stop_gradient(distances)
         # `count` is the number of directions in which the edge runs.
         if self.edges == "knn" and way != "wtw":
-            count = op.cast(plain <= op.smallest(plain, self.num_neighbors) * TIE, plain)
+            count = op.within(plain, op.smallest(plain, self.num_neighbors) * TIE)
             if way == "sum":
-                count += plain <= reach
+                count += op.within(plain, reach)
         else:  # a state out of everyone's reach holds on to its nearest landmark
             limit = reach if self.edges == "knn" else self.squared_radius * TIE
-            count = op.cast(plain <= op.clamp(op.smallest(plain, 0), limit), plain)
+            count = op.within(plain, op.clamp(op.smallest(plain, 0), limit))
         count -= 1  # its logarithm, for 0, 1 or 2, in a way that is several times faster than taking it
         count *= -NO_EDGE
         return logs + op.at_most(count, math.log(2))

@@ -38,12 +38,16 @@ def on_numpy(value: T) -> T:
 
 
 class _Torch:
-    exp, tanh, clamp, at_most = torch.exp, torch.tanh, torch.clamp, torch.clamp_max
-    stop_gradient = Tensor.detach
+    exp, tanh, clamp, at_most = map(staticmethod, (torch.exp, torch.tanh, torch.clamp, torch.clamp_max))
 
     @staticmethod
-    def cast(x: Tensor, like: Tensor) -> Tensor:
-        return x.to(like.dtype)
+    def stop_gradient(x: Tensor) -> Tensor:
+        return x.detach()
+
+    @staticmethod
+    def within(x: Tensor, limit: Tensor) -> Tensor:
+        """1 where ``x <= limit``, else 0, in the dtype of ``x``. Written straight there, it is vectorised."""
+        return torch.le(x, limit, out=torch.empty_like(x)) if is_eager() else (x <= limit).to(x.dtype)
 
     @staticmethod
     def take(x: Tensor, rows: Tensor) -> Tensor:
@@ -92,8 +96,8 @@ class _NumPy:
         return np.minimum(np.maximum(x, low), high)
 
     @staticmethod
-    def cast(x: np.ndarray, like: np.ndarray) -> np.ndarray:
-        return x.astype(like.dtype)
+    def within(x: np.ndarray, limit: np.ndarray) -> np.ndarray:
+        return (x <= limit).astype(x.dtype)
 
     @staticmethod
     def take(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
