@@ -66,7 +66,7 @@ def growth(args: argparse.Namespace) -> None:
     cases += [(f"LinearAgent.fit, 50 features, {n:,} transitions", _offline, n) for n in sizes]
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         harness.table(
-            ["case", "time", "peak memory"], [[name, *pool.submit(_measure, *case).result()] for name, *case in cases]
+            ["case", "time", "peak memory"], ([name, *pool.submit(_measure, *case).result()] for name, *case in cases)
         )
 
 

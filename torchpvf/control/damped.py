@@ -37,7 +37,7 @@ class Damping:
             return cls(gamma, 200 if warm else 2_000, offline)
         size = batch.size
         # A pass over very many rows is costly, and only refines what fewer rows have found.
-        iterations = min(max(round(6e6 / size), 3), 30) if warm else 300
+        iterations = min(max(round(6e6 / size), 2), 30) if warm else 300
         common = cls(gamma, iterations, offline, tolerance=1e-4, trace_decay=0.6, softness=0.3 / (1 + size / 1_500))
         if offline:
             growth = (size / 5_000) ** 0.25
@@ -75,10 +75,13 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
         batch = batch.favoring_recent(options.recency)
     ridge = SharedRidge(batch, options.ridge, options.advantage_ridge)
     low, high = batch.value_bounds(gamma)
-    action_doubt = (options.action_caution * ridge.action_leverage()).clamp_max(1) if options.action_caution else None
     worst_ending = batch.ranks.min(torch.where(batch.alive > 0, high, batch.reward).min())
     cautious = options.caution and (options.offline or worst_ending < high)
-    doubt = (options.caution * ridge.state_leverage).clamp_max(1) if cautious else None
+    doubt = action_doubt = None
+    if cautious or options.action_caution:
+        leverage = ridge.leverage(of_actions=bool(options.action_caution))
+        doubt = leverage[:, 0].mul_(options.caution).clamp_max_(1) if cautious else None
+        action_doubt = leverage[:, 1:].mul_(options.action_caution).clamp_max_(1) if options.action_caution else None
     discount, successor = gamma * batch.alive, batch.successor.clamp_min(0)
     trace = (batch.successor >= 0) * discount * options.trace_decay
     # Entry j of `jumps` leads 2^j rows along the trajectory; farther than this the trace is negligible.

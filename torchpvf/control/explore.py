@@ -113,6 +113,6 @@ def seek_novelty(batch: Batch, gamma: float) -> Tensor:
     else:
         settings = Damping.defaults(batch, gamma, warm=True, offline=True)  # no favour to recent rows
         settings = replace(settings, softness=0.2, caution=0, action_caution=0)
-        leverage = SharedRidge(batch, settings.ridge, settings.advantage_ridge).state_leverage
+        leverage = SharedRidge(batch, settings.ridge, settings.advantage_ridge).leverage()[:, 0]
         solution = damped_backups(batch.rewarded(leverage.clamp_max(1).sqrt()[batch.target]), None, settings)
     return solution.weight_for_all(batch.seen)

@@ -36,14 +36,18 @@ class SharedRidge:
         shared = self.shared @ (self.own_penalty * alone.sum(0))
         return alone + self.own @ (self.own_penalty * shared)
 
-    @cached_property
-    def state_leverage(self) -> Tensor:
-        """``(M,)`` how far each state is from the data: about one over the number of rows like it."""
-        return self._quadratic_form(self._pooled)
+    def leverage(self, *, of_actions: bool = False) -> Tensor:
+        """``(M, 1)`` how far each state is from the data: about one over the number of rows like it.
 
-    def action_leverage(self) -> Tensor:
-        """``(M, A)`` the same for each state and action."""
-        return torch.stack([self._quadratic_form(inverse) for inverse in self.own], 1)
+        With ``of_actions``, ``(M, 1 + A)``: the same for each action in that state follows.
+        """
+        matrices = [self._pooled, *self.own] if of_actions else [self._pooled]
+        roots = [torch.linalg.cholesky(matrix).to(self.batch.dtype) for matrix in matrices]
+        result = self.batch.weight.new_empty(len(self.batch.states), len(roots))
+        for rows, features in self.batch.blocks(BLOCK // 4):
+            for place, root in enumerate(roots):
+                result[rows, place] = (features @ root).square_().sum(1)
+        return result
 
     def solve_everywhere(self, table: Tensor) -> Tensor:
         """The weights ``(A, k)`` that fit ``table`` ``(M, A)`` for every action at every state."""
@@ -59,10 +63,6 @@ class SharedRidge:
     @cached_property
     def _pooled(self) -> Tensor:
         return _inverse(self.batch.grams.sum(0) + self.shared_penalty.diag())
-
-    def _quadratic_form(self, matrix: Tensor) -> Tensor:
-        root = torch.linalg.cholesky(matrix).to(self.batch.dtype)
-        return torch.cat([(features @ root).square_().sum(1) for _, features in self.batch.blocks(BLOCK // 4)])
 
 
 def _inverse(matrix: Tensor) -> Tensor:
