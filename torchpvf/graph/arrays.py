@@ -38,7 +38,8 @@ def on_numpy(value: T) -> T:
 
 
 class _Torch:
-    exp, tanh, clamp, at_most = map(staticmethod, (torch.exp, torch.tanh, torch.clamp, torch.clamp_max))
+    exp, tanh = staticmethod(torch.exp), staticmethod(torch.tanh)
+    clamp, at_most = staticmethod(torch.clamp), staticmethod(torch.clamp_max)
 
     @staticmethod
     def stop_gradient(x: Tensor) -> Tensor:
@@ -121,8 +122,8 @@ class _NumPy:
 
     @staticmethod
     def mean(logs: np.ndarray, values: np.ndarray, table: np.ndarray | None) -> np.ndarray:
-        weights = np.exp(logs - np.maximum.reduce(logs, 1, None, None, True))
-        weights /= np.add.reduce(weights, 1, None, None, True)
+        weights = np.exp(logs - np.maximum.reduce(logs, 1, keepdims=True))
+        weights /= np.add.reduce(weights, 1, keepdims=True)
         if table is None:
             return _NumPy.product(weights, values)
         return (weights[:, None] @ values.take(table, 0))[:, 0]
