@@ -27,16 +27,22 @@ from torchpvf.bases import BASES
 
 
 class SlowCartPole(CartPoleEnv):
-    """Each step costs 2 ms of computing."""
+    """Each step costs ``delay`` milliseconds of computing."""
+
+    def __init__(self, delay: float) -> None:
+        super().__init__()
+        self.delay = delay
 
     def step(self, action: Any) -> Any:
-        until = time.process_time() + 0.002
+        until = time.process_time() + self.delay / 1000
         while time.process_time() < until:
             pass
         return super().step(action)
 
 
-gym.register("SlowCartPole-v0", SlowCartPole, max_episode_steps=500)
+DELAYS = (2, 5)
+for milliseconds in DELAYS:
+    gym.register(f"SlowCartPole{milliseconds}-v0", SlowCartPole, max_episode_steps=500, kwargs={"delay": milliseconds})
 
 
 def duration(value: float) -> str:
@@ -117,26 +123,22 @@ def calls(args: argparse.Namespace) -> None:
         harness.table(["call", "time"], [[name, duration(seconds(call, 0.3))] for name, call in operations.items()])
 
 
+def _train_slowly(delay: int, devices: int, steps: int) -> tuple[float, float]:
+    """The seconds of training, and of the whole command."""
+    with tempfile.TemporaryDirectory() as folder:
+        flags = ["--devices", devices, "--total_steps", steps, "--eval_episodes", 0, "--log_dir", folder]
+        whole = seconds(lambda: _command("train", "--env", f"benchmarks.costs:SlowCartPole{delay}-v0", *flags), 1e-9)
+        return json.loads(next(Path(folder).glob("*/*/summary.json")).read_text())["training_seconds"], whole
+
+
 def ranks(args: argparse.Namespace) -> None:
     """Training time with a slow environment, in one process and in two."""
-    times = []
-    for devices in (1, 2):
-        with tempfile.TemporaryDirectory() as folder:
-            flags = ["--total_steps", 500 if args.quick else 10_000, "--eval_episodes", 0, "--log_dir", folder]
-            whole = seconds(
-                lambda flags=flags, n=devices: _command(
-                    "train", "--env", "benchmarks.costs:SlowCartPole-v0", "--devices", n, *flags
-                ),
-                1e-9,
-            )
-            times.append(
-                [json.loads(next(Path(folder).glob("*/*/summary.json")).read_text())["training_seconds"], whole]
-            )
-    rows = [
-        [name, duration(one), duration(two), f"{one / two:.2f}×"]
-        for name, one, two in zip(["training", "the whole command"], *times, strict=True)
-    ]
-    harness.table(["2 ms a step", "1 process", "2 processes", "speed-up"], rows)
+    rows = []
+    for delay in DELAYS[: 1 if args.quick else None]:
+        times = [_train_slowly(delay, devices, 500 if args.quick else 10_000) for devices in (1, 2)]
+        for name, one, two in zip(["training", "the whole command"], *times, strict=True):
+            rows.append([f"{delay} ms", name, duration(one), duration(two), f"{one / two:.2f}×"])
+    harness.table(["a step", "time of", "1 process", "2 processes", "speed-up"], rows)
 
 
 def _command(*words: Any, check: bool = True) -> None:

@@ -47,16 +47,11 @@ class Damping:
                 common, ridge=0.018 * growth, advantage_ridge=4 * growth, caution=caution, action_caution=0.05
             )
         late = min(max(size / 10_000, 1), 3)
-        return replace(
-            common,
-            ridge=0.04 / late**0.5,
-            advantage_ridge=7.5 / late**0.5,
-            caution=0.25,
-            # Hopes for untried actions drive exploration at first. Once ε is small, they feed on each other.
-            action_caution=late - 1,
-            recency=1.0,
-            lookahead=0.0 if batch.basis.needs_random_walk else 0.9,  # a modelled move could pass through a wall
-        )
+        online = replace(common, ridge=0.04 / late**0.5, advantage_ridge=7.5 / late**0.5, caution=0.25, recency=1.0)
+        if batch.basis.needs_random_walk:  # that walk tried every action, and a modelled move could cross a wall
+            return online
+        # Hopes for untried actions drive exploration at first. Once ε is small, they feed on each other.
+        return replace(online, action_caution=late - 1, lookahead=0.9)
 
 
 def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solution:

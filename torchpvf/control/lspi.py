@@ -38,7 +38,7 @@ class LSPIHead(LinearHead):
             values saturate. By default it fades as the data grows.
         caution: Damped: how far the values of unfamiliar states are pulled down.
         action_caution: Damped: the same for actions that are rare in a state. Online, it sets in by default
-            from 10,000 steps.
+            from 10,000 steps, unless the basis is one of moves.
         recency: Damped, continuous states: a row's weight is this power of its place in the order, so that the
             fit is best where the present policy goes. By default 1 online and 0 offline.
         lookahead: Damped, continuous states: the largest share of the advantages that is taken from a one-step
