@@ -1,6 +1,7 @@
 """Runs that are killed, in one process and in two."""
 
 import json
+import time
 
 import pytest
 import torch
@@ -25,6 +26,7 @@ def test_a_killed_run_loses_only_its_round(tmp_path, capsys):
     folder = dying_run(tmp_path)
     before = pvf.read_transitions(folder / "transitions.npz")
     pvf.Transitions.concatenate([before, before[:99]]).save(folder / "transitions.npz")  # as if killed a bit later
+    time.sleep(1)  # event files are ordered by the second in their name, and a real restart takes several
     for _ in range(2):  # resuming a finished run changes nothing
         assert main(["train", "--resume", str(folder)]) == 0
         after = pvf.read_transitions(folder / "transitions.npz")
