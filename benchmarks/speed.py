@@ -19,10 +19,9 @@ import numpy as np
 import torch
 
 import torchpvf as pvf
-from benchmarks import costs, harness
-from benchmarks.peers import FEATURES, NEIGHBORS, seconds, time_queries
-
-GAMMA = 0.7  # MushroomRL has no iteration cap, and at higher discounts the policies cycle
+from benchmarks import costs, gpu, harness
+from benchmarks.inputs import GAMMA, graph_basis, speeding_car, uniform
+from benchmarks.peers import seconds, time_queries
 
 
 def peer(args: argparse.Namespace, name: str, *options: str, **inputs: Any) -> dict[str, Any]:
@@ -43,14 +42,6 @@ def row(operation: str, ours: float, others: dict[str, float], goal: float) -> l
         f"{ratio:.1f}×",
         f"{goal}×" + ("" if ratio >= goal else ", missed"),
     ]
-
-
-def graph_basis(size: int) -> Any:
-    return pvf.SpectralBasis(FEATURES, num_landmarks=size, edges="knn", num_neighbors=NEIGHBORS, scaling="none")
-
-
-def uniform(size: int, width: int) -> torch.Tensor:
-    return torch.rand(size, width, generator=torch.Generator().manual_seed(size + width))
 
 
 def fit(args: argparse.Namespace, width: int, size: int) -> list[list[str]]:
@@ -100,8 +91,8 @@ def update(width: int, size: int) -> list[list[str]]:
 
 def lspi(args: argparse.Namespace, rows: int, size: int) -> list[list[str]]:
     """The peer is given the features. We are timed both with and without computing them."""
-    walks = pvf.collect("torchpvf/MountainCar-v0", num_episodes=rows // 15, max_episode_steps=20)[:rows]
-    reward = (walks.next_obs[:, 1] / 0.07) ** 2
+    walks = speeding_car(rows)
+    reward = walks.reward
     basis = pvf.FourierBasis(size).fit(walks)
     agent = pvf.LinearAgent(basis, pvf.LSPIHead(GAMMA, solver="exact", tolerance=1e-6))
     transitions = partial(pvf.Transitions, walks.obs, walks.action, reward, walks.next_obs, np.zeros(rows))
@@ -130,7 +121,7 @@ def ratios(args: argparse.Namespace) -> None:
     harness.table(["operation", "torchpvf", "fastest peer", "ratio", "goal"], ratio_rows(args))
 
 
-PARTS = {"ratios": ratios, "growth": costs.growth, "calls": costs.calls, "ranks": costs.ranks}
+PARTS = {"ratios": ratios, "growth": costs.growth, "calls": costs.calls, "ranks": costs.ranks, "gpu": gpu.compare}
 
 if __name__ == "__main__":
     command = harness.parser("speed", __doc__, PARTS)

@@ -1,7 +1,6 @@
 """What every basis promises."""
 
 import copy
-import functools
 import random
 
 import numpy as np
@@ -10,35 +9,7 @@ import torch
 from torch import nn
 
 import torchpvf as pvf
-
-MAKERS = {
-    "spectral": lambda: pvf.SpectralBasis(12, num_landmarks=80),
-    "default": pvf.SpectralBasis,
-    "knn": lambda: pvf.SpectralBasis(12, edges="knn", operator="normalized", weights="self_tuning"),
-    "large": lambda: pvf.SpectralBasis(12, edges="knn", num_landmarks=1_600, operator="combinatorial"),
-    "transitions": lambda: pvf.SpectralBasis(12, edges="transitions", num_landmarks=60),
-    "wavelet": lambda: pvf.DiffusionWaveletBasis(12, num_landmarks=60),
-    "neural": lambda: pvf.NeuralLaplacianBasis(12, hidden_size=32, num_steps=10, batch_size=128),
-    "rbf": lambda: pvf.RBFBasis(12),
-    "fourier": lambda: pvf.FourierBasis(12),
-    "polynomial": lambda: pvf.PolynomialBasis(12),
-    "tabular": lambda: pvf.TabularSpectralBasis(12),
-    "one_hot": pvf.OneHotBasis,
-}
-close = functools.partial(torch.testing.assert_close, atol=2e-4, rtol=1e-4)
-
-
-@functools.cache
-def data_for(discrete):
-    if discrete:
-        return pvf.collect("torchpvf/TwoRooms-v0", 1_500, env_kwargs={"observation": "position"})
-    return pvf.collect("CartPole-v1", 1_700)
-
-
-@functools.cache
-def fitted(name):
-    basis = MAKERS[name]()
-    return basis.fit(data_for(basis.discrete))
+from tests.bases.makers import MAKERS, close, data_for, fitted
 
 
 @pytest.fixture(params=MAKERS)
@@ -175,13 +146,3 @@ def test_bad_data_is_refused_and_loses_nothing(basis, obs, bad):
     with pytest.raises(ValueError, match=r"0 states|obs, row 1"):
         basis.fit(bad)
     assert torch.equal(basis(obs), before)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_cuda_agrees_with_the_cpu(name, basis, obs):
-    expected = basis(obs)
-    close(basis.cuda()(obs.cuda()).cpu(), expected)
-    on_device = MAKERS[name]().cuda().fit(data_for(basis.discrete))
-    assert all(buffer.is_cuda for buffer in on_device.buffers())
-    if name != "neural" and hasattr(basis, "eigenvalues"):
-        close(on_device.eigenvalues, basis.eigenvalues)

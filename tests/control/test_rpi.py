@@ -126,10 +126,3 @@ def test_figure_one_is_random_walks_and_one_solve():
 def test_offline_from_a_noisy_controller():
     data = pvf.collect("CartPole-v1", 4_000, policy=lambda obs: int(obs[2] + 0.5 * obs[3] > 0), epsilon=0.7)
     assert pvf.evaluate(pvf.train(data), "CartPole-v1", 20).returns.mean() > 300
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_trains_on_cuda():
-    agent = pvf.train("CartPole-v1", 3_000, device="cuda")
-    assert agent.head.weight.is_cuda
-    assert pvf.evaluate(agent, "CartPole-v1", 10).returns.mean() > 200

@@ -144,11 +144,11 @@ def test_limits_and_bad_arguments(cartpole):
         pvf.LSPIHead(1.5)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@SOLVERS
-def test_cuda_agrees_with_the_cpu(cartpole, solver):
-    agents = [pvf.LinearAgent(pvf.SpectralBasis(10), pvf.LSPIHead(0.8, solver=solver)) for _ in range(2)]
-    expected = agents[0].fit(cartpole)(cartpole.obs)
-    found = agents[1].cuda().fit(cartpole)(cartpole.obs.cuda())
-    assert agents[1].head.weight.is_cuda
-    torch.testing.assert_close(found.cpu(), expected, atol=1e-2, rtol=0)
+def test_autocast_does_not_reach_a_fit(cartpole):
+    def fit():
+        basis = pvf.SpectralBasis(10, num_landmarks=600, edges="knn")  # by the sparse solver
+        return pvf.LinearAgent(basis, pvf.LSPIHead(0.8)).fit(cartpole)
+
+    with torch.autocast("cpu"):
+        agent = fit()
+    torch.testing.assert_close(agent(cartpole.obs), fit()(cartpole.obs), atol=0.05, rtol=0)

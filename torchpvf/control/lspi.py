@@ -14,6 +14,7 @@ from torchpvf.control.exact import policy_iteration
 from torchpvf.control.head import LinearHead
 from torchpvf.control.solution import Solution
 from torchpvf.control.table import is_complete, table_backups
+from torchpvf.graph.arrays import working_dtype
 from torchpvf.options import Count, Fraction, NonNegative, Positive, checked
 
 SMOOTHING = {"ridge", "advantage_ridge", "trace_decay", "softness", "caution", "action_caution"}
@@ -85,7 +86,7 @@ class LSPIHead(LinearHead):
         return None if self.options.solver == "exact" or basis.discrete else self.options.max_samples
 
     def _precision(self, basis: Basis) -> torch.dtype:
-        return torch.float64 if self.options.solver == "exact" or basis.discrete else torch.float32
+        return torch.float64 if self.options.solver == "exact" or basis.discrete else working_dtype(basis.device)
 
     def _solve(self, batch: Batch, start: Tensor | None, offline: bool) -> Solution:
         options, basis = self.options, batch.basis

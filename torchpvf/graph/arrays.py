@@ -27,6 +27,13 @@ def is_plain(tensor: Any) -> bool:
     return type(tensor) is Tensor and tensor.is_cpu and not (watched or tensor.requires_grad)
 
 
+def working_dtype(device: torch.device) -> torch.dtype:
+    """float32, unless the caller has let its products lose digits, as TF32 and autocast do. They spare float64."""
+    backend = torch.backends.mkldnn if device.type == "cpu" else torch.backends.cuda
+    whole = backend.matmul.fp32_precision in ("none", "ieee") and not torch.is_autocast_enabled(device.type)
+    return torch.float32 if whole else torch.float64
+
+
 def on_numpy(value: T) -> T:
     """``value`` with every CPU tensor, also inside dataclasses, replaced by a NumPy view."""
     if isinstance(value, Tensor):

@@ -17,6 +17,7 @@ from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from torchpvf.graph.affinity import to_scipy
+from torchpvf.graph.arrays import working_dtype
 
 TOLERANCE = 1e-5  # on ‖Lv - λv‖ for unit v, where the Laplacian's diagonal is at most 1
 THIN = 48  # the largest matrix bandwidth that is factorised
@@ -44,7 +45,7 @@ def smallest_eigenpairs(
     order = reverse_cuthill_mckee(ordered, symmetric_mode=True).astype(np.int64)  # for cache locality
     ordered = ordered[order][:, order] / unit
     ordered.sort_indices()
-    operator = _Operator(ordered, matrix.device)
+    operator = _Operator(ordered, matrix.device, working_dtype(matrix.device))
 
     width = 16 * math.ceil((count * 1.2 + 4) / 16)
     block = torch.randn(len(order), width, generator=torch.Generator().manual_seed(0)).to(matrix.device)
@@ -75,7 +76,7 @@ def smallest_eigenpairs(
 class _Operator:
     """A Laplacian with the operations that subspace iteration needs."""
 
-    def __init__(self, matrix: sp.csr_array, device: torch.device, dtype: torch.dtype = torch.float32) -> None:
+    def __init__(self, matrix: sp.csr_array, device: torch.device, dtype: torch.dtype) -> None:
         size = matrix.shape[0]
         rows = np.repeat(np.arange(size), np.diff(matrix.indptr))
         self.factor = None

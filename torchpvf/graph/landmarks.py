@@ -30,7 +30,8 @@ def choose_landmarks(states: Tensor, points: Tensor, count: int, sampling: Sampl
         return states[farthest_points(points, count)]
     # The member nearest to each centre, because a mean of states need not be a possible state.
     centers, cell = kmeans(points, count)
-    return states[best_in_cell(-(points - centers[cell]).square().sum(1), cell)]
+    distances = (points - centers[cell]).square().sum(1)
+    return states[best_in_cell(-distances.float(), cell)]  # the two members of a pair tie, whatever the rounding
 
 
 def farthest_points(points: Tensor, count: int) -> Tensor:

@@ -47,7 +47,7 @@ class Locator:
         """``k_nearest`` of the points themselves, asked in the tree's order so that it stays in cache."""
         if not self._uses_tree:
             return self.k_nearest(self.points, count)
-        order = torch.from_numpy(self.tree.indices)
+        order = torch.tensor(self.tree.indices)
         distances, indices = self.k_nearest(self.points[order], count)
         back = order.argsort()
         return distances.index_select(0, back), indices.index_select(0, back)
