@@ -80,6 +80,22 @@ def test_large_graphs_match_small_ones(options, monkeypatch):
     assert (large(queries) - small(queries)).abs().mean() < 5e-3
 
 
+@quiet
+@pytest.mark.parametrize("seed", range(24))
+def test_identity_holds_on_awkward_large_graphs(seed, monkeypatch):
+    monkeypatch.setattr(landmark_graph, "ALL_PAIRS", 100)
+    rng = np.random.default_rng(seed)
+    x, scaling = [
+        (rng.standard_t(2, (400, 3)), "none"),  # outliers, whose neighbours do not count them as theirs
+        (rng.integers(0, 9, (600, 3)), "none"),  # ties
+        (rng.integers(0, 2, (400, 12)), "none"),  # more ties than the table holds
+        (np.c_[rng.integers(0, 30, 400), rng.random(400)], [1, 0]),  # landmarks that coincide
+    ][seed % 4]
+    x, options = torch.tensor(x).double(), rng.choice(OPTIONS[36:])
+    basis = pvf.SpectralBasis(4, num_landmarks=600, scaling=scaling, **options).fit(x[:-40]).add_landmarks(x)
+    np.testing.assert_allclose(basis(basis.landmarks), basis.eigenvectors, atol=1e-6)
+
+
 def test_equation_two():
     x, queries = uniform(60, 2), uniform(5, 2, seed=1)
     basis = pvf.SpectralBasis(5, scaling="none", bandwidth=0.1, operator="normalized").fit(x)
@@ -154,8 +170,11 @@ def test_numpy_arguments_can_be_saved(tmp_path):
     assert pvf.load(tmp_path / "basis.pt").options.scaling == [1, 3]
 
 
-def test_adding_landmarks_equals_a_fresh_fit():
+@quiet
+@pytest.mark.parametrize("shift", [0, 0.9, 5], ids=["among", "beside", "apart"])
+def test_adding_landmarks_equals_a_fresh_fit(shift):
     x, options = uniform(2_200, 2), {"num_landmarks": 2_200, "edges": "knn", "scaling": "none"}
+    x[2_000:] += shift
     updated = pvf.SpectralBasis(11, **options).fit(x[:2_000]).add_landmarks(x[1_990:])
     fresh = pvf.SpectralBasis(11, **options).fit(x)
     assert torch.equal(updated.landmarks, x)

@@ -4,9 +4,9 @@ import scipy.sparse as sp
 import torch
 
 from tests.helpers import grid_graph, path_graph, path_spectrum, ring_graph, same_span
-from torchpvf.graph.affinity import from_scipy
 from torchpvf.graph.eigen import ConvergenceError, smallest_eigenpairs
 from torchpvf.graph.laplacian import circulation, laplacian, smoothest
+from torchpvf.graph.sparse import from_scipy
 
 
 @pytest.mark.parametrize("n", [12, 20_000])

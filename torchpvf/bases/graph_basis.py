@@ -18,6 +18,7 @@ from torchpvf.graph.landmarks import candidate_pool, choose_landmarks
 from torchpvf.graph.laplacian import row_sums
 from torchpvf.graph.neighbors import BLOCK
 from torchpvf.graph.scaling import Frame, fit_scaling, stretching
+from torchpvf.graph.sparse import with_values
 
 POOL = 4_000  # states that the scales and landmarks are drawn from, unless there are many landmarks
 SOLVER_ERROR = 2e-5  # root mean square; an extension that is this close counts as reproducing the functions
@@ -91,12 +92,14 @@ class GraphBasis(Basis):
             return frame, states.to(pool)
         return frame, choose_landmarks(pool, frame.embed(pool), size, options.sampling)
 
-    def _build_graph(self, sample: Sample, frame: Frame, landmarks: Tensor) -> Scaffold:
+    def _build_graph(
+        self, sample: Sample, frame: Frame, landmarks: Tensor, earlier: LandmarkGraph | None = None
+    ) -> Scaffold:
         points = frame.embed(landmarks)
         if not (points != points[0]).any():
             raise ValueError("scaling maps every state to one point; give some dimension a non-zero factor")
         if self.options.edges != "transitions":
-            return Scaffold(frame, landmarks, *LandmarkGraph.from_points(points, self.options))
+            return Scaffold(frame, landmarks, *LandmarkGraph.from_points(points, self.options, earlier))
         states, source, target = sample.moves("edges='transitions'").index
         scaled = frame.embed(states.to(self.device))
         return Scaffold(frame, landmarks, *LandmarkGraph.from_moves(points, self.options, scaled, source, target))
@@ -118,8 +121,8 @@ class GraphBasis(Basis):
         ``exact`` says that the extension is known to reproduce them, so there is no remainder to look for.
         """
         degree = row_sums(scaffold.weights)
-        mass = 1 / degree if self.options.operator == "beltrami" else torch.ones_like(degree)
-        extension = values if averaged is None else averaged
+        mass = own_mass = 1 / degree if self.options.operator == "beltrami" else torch.ones_like(degree)
+        extension = averaged = values if averaged is None else averaged
         if scaffold.second_hop is not None:
             extension = scaffold.second_hop @ (mass[:, None] * extension)
             mass = (scaffold.second_hop @ mass[:, None])[:, 0]
@@ -143,15 +146,23 @@ class GraphBasis(Basis):
             **buffers,
         )
         if not exact:
-            found = torch.empty_like(self.values)
-            for cells in torch.arange(len(values), device=self.device).split(self._block_rows()):
-                found[cells] = self._nystrom.unbounded(self.graph.points[cells], cells)
-            missed = self.values - found
-            if torch.linalg.matrix_norm(missed) < SOLVER_ERROR * missed.numel() ** 0.5:
+            found = self._at_landmarks(scaffold.weights, own_mass, averaged)
+            if torch.dist(self.values, found) < SOLVER_ERROR * found.numel() ** 0.5:
                 self.values = found  # one more step of power iteration, which is no worse
             else:
-                self.remainder = missed
+                self.remainder = self.values - found
                 self._restore()
+
+    def _at_landmarks(self, weights: Tensor, mass: Tensor, averaged: Tensor) -> Tensor:
+        """What the extension gives at the landmarks: where possible, by one product with the graph's weights."""
+        if self.graph.holds_all_edges():
+            weights = with_values(weights, weights.values() * mass.index_select(0, weights.col_indices()))
+            degree, gain = row_sums(weights)[:, None], self._nystrom.gain
+            return (weights @ averaged).mul_(1 / degree if gain is None else gain(degree.log()) / degree)
+        found = torch.empty_like(self.values)
+        for cells in torch.arange(len(found), device=self.device).split(self._block_rows()):
+            found[cells] = self._nystrom.unbounded(self.graph.points[cells], cells)
+        return found
 
     def _restore(self) -> None:
         self.graph = LandmarkGraph.restore(self.facts.graph, self._buffers)

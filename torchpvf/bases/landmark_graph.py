@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchpvf import limits
-from torchpvf.graph import affinity, moves
+from torchpvf.graph import affinity, moves, sparse
 from torchpvf.graph.affinity import GraphSpec
 from torchpvf.graph.arrays import Array, ops
 from torchpvf.graph.neighbors import Locator, squared_distances
@@ -66,8 +66,13 @@ class LandmarkGraph:
         return cls(GraphSpec(**spec), **state).prepared()
 
     @classmethod
-    def from_points(cls, points: Tensor, options: SimpleNamespace) -> tuple[Self, Tensor, Tensor | None]:
-        """Link landmarks by distance. Returns the graph, its weights and any second hop."""
+    def from_points(
+        cls, points: Tensor, options: SimpleNamespace, earlier: Self | None = None
+    ) -> tuple[Self, Tensor, Tensor | None]:
+        """Link landmarks by distance. Returns the graph, its weights and any second hop.
+
+        An ``earlier`` graph on the first of these points spares most of the search for neighbours.
+        """
         size = len(points)
         edges: Any = options.edges or ("radius" if options.radius else "full" if size < 2000 else "knn")
         k = min(options.num_neighbors or min(10, max(size // 10, 2)), size - 1)
@@ -79,6 +84,8 @@ class LandmarkGraph:
         if edges == "full" or size <= max(ALL_PAIRS, 3 * width):
             distances = squared_distances(points, points).clamp_min(0).fill_diagonal_(0)
             nearest = distances.topk(width, largest=False).values
+        elif earlier is not None and earlier.table.shape[-1] >= width and size < 1.5 * len(earlier.points):
+            distances, table = nearest, _ = locator.extend_nearest(earlier.table[:, :width])
         else:
             distances, table = nearest, _ = locator.own_nearest(width)
         spacing, reach = affinity.local_scales(nearest, k)
@@ -95,7 +102,7 @@ class LandmarkGraph:
             distances, table = affinity.radius_table(locator, spec.squared_radius, width)
         weights, second_hop = affinity.point_graph(spec, distances, table, spacing, reach)
         if table is None and weights.count_nonzero() < 0.1 * weights.numel():
-            weights = weights.to_sparse_coo()  # for the sparse eigensolver
+            weights = sparse.from_scipy(sparse.to_scipy(weights), weights.device)  # for the sparse eigensolver
         if table is not None and edges == "knn":
             table = affinity.with_reverse_edges(table, distances, reach)
         return cls(spec, points, spacing, reach, _none() if table is None else table), weights, second_hop
@@ -109,8 +116,8 @@ class LandmarkGraph:
         cell = moves.assign_cells(states, locator, source, target).to(points.device)
         nodes = torch.arange(size, device=points.device)
         rows, columns = torch.cat([cell[source], nodes]), torch.cat([cell[target], nodes])
-        counts = affinity.sparse_matrix(rows, columns, torch.ones_like(rows).double(), size).coalesce()
-        rows, columns, values = affinity.entries(counts)
+        counts = sparse.from_entries(rows, columns, torch.ones_like(rows).double(), size)
+        rows, columns, values = sparse.entries(counts)
         lengths = (points[rows] - points[columns]).square().sum(1)
         k = min(options.num_neighbors or 10, size - 1)
         spacing, reach = affinity.local_scales(locator.own_nearest(k + 1)[0], k)
@@ -120,7 +127,7 @@ class LandmarkGraph:
             values = torch.ones_like(values)
         elif options.weights == "self_tuning":
             values = values / (1 + lengths / (spacing[rows] * spacing[columns]).sqrt())
-        directed = affinity.sparse_matrix(rows, columns, values, size)
+        directed = sparse.from_entries(rows, columns, values, size)
         weights, _ = affinity.symmetrized(directed, options.symmetrize, 0.5)
         # At a landmark these links give its row of the graph; away from it the kernel tilts them.
         table, values = moves.padded_rows(weights)
@@ -130,6 +137,17 @@ class LandmarkGraph:
         anchors, cells = torch.cat([points, states[keep]]), torch.cat([nodes, cell[keep]])
         graph = cls(spec, points, spacing, reach, table, logs, anchors, cells)
         return graph, directed if options.operator == "directed" else weights, None
+
+    def holds_all_edges(self) -> bool:
+        """Whether ``links`` at a landmark is certain to give its row of a large graph's weights.
+
+        It is not if more neighbours are equally near than the table holds, or if they all but coincide.
+        """
+        if not len(self.table) or self.spec.edges == "transitions":
+            return False
+        nearest = self.points[self.table[:, self.spec.num_neighbors]]
+        apart = (nearest - self.points).square().sum(1) * affinity.TIE > self.spacing
+        return bool((apart & (self.reach > self.spacing * affinity.TIE)).all())
 
     def narrowed(self, factor: float) -> tuple[Self, Tensor, Tensor | None]:
         """This all-pairs graph with its bandwidth multiplied by ``factor``."""

@@ -135,11 +135,13 @@ class SpectralBasis(GraphBasis):
         sample = Sample.of(torch.cat([self.landmarks, added.to(self.landmarks)]))._replace(obs_shape=self.obs_shape)
         landmarks = sample.states.to(self.device)
         new = landmarks[len(self.landmarks) :]
-        start = torch.cat([self.values, self(new)])
+        if not len(new):
+            return self
+        start = torch.cat([self.values.float(), self(new).float()])
         if self._spare is not None:
             spare = self._spare.to(start)
             start = torch.cat([start, torch.cat([spare, spare[self.graph.cells(self._frame.embed(new))]])], 1)
-        scaffold = self._build_graph(sample, self._frame, landmarks)
+        scaffold = self._build_graph(sample, self._frame, landmarks, self.graph)
         self._keep(sample, *self._solve(scaffold, self.num_features, start), self.relevance)
         return self
 
@@ -177,7 +179,7 @@ class SpectralBasis(GraphBasis):
             eigenvalues=eigenvalues,
             relevance=eigenvalues.new_empty(0) if relevance is None else relevance,
         )
-        self._spare = spectrum.spare.float() if scaffold.weights.is_sparse else None
+        self._spare = spectrum.spare.float() if scaffold.weights.is_sparse_csr else None
         way_out = {"full": "raise bandwidth", "knn": "raise num_neighbors", "radius": "raise radius"}
         if scaffold.graph.spec.edges != "full" or self.options.bandwidth:  # else flags and the like, as meant
             warn_of_parts(spectrum.num_parts, way_out.get(scaffold.graph.spec.edges, "gather more transitions"))

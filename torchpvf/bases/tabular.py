@@ -11,7 +11,7 @@ from torchpvf import limits
 from torchpvf.bases.base import Sample, rank_roughness, require_states
 from torchpvf.bases.state_table import TableBasis
 from torchpvf.data.rows import as_numbers
-from torchpvf.graph import affinity, cuts
+from torchpvf.graph import cuts, sparse
 from torchpvf.graph.laplacian import Operator, smoothest, warn_of_parts
 from torchpvf.options import Count, checked
 
@@ -67,7 +67,7 @@ class TabularSpectralBasis(TableBasis):
     def fit_graph(self, adjacency: Any) -> Self:
         """Fit on the states ``0 … n - 1`` of an ``(n, n)`` array, tensor or SciPy sparse matrix of weights."""
         if isinstance(adjacency, Tensor) and adjacency.layout != torch.strided:
-            adjacency = affinity.to_scipy(adjacency)
+            adjacency = sparse.to_scipy(adjacency)
         if not sp.issparse(adjacency):
             adjacency = as_numbers("adjacency", adjacency)
         if adjacency.ndim != 2 or adjacency.shape[0] != adjacency.shape[1] or not adjacency.shape[0]:
@@ -92,7 +92,7 @@ class TabularSpectralBasis(TableBasis):
         mask = torch.as_tensor(inside, device=self.device).bool()
         if mask.shape != (len(self.states),):
             raise ValueError(f"inside must be a mask over the {len(self.states)} states")
-        return cuts.cheeger_ratio(affinity.sparse_matrix(rows, columns, self.edges[2], len(mask)), mask)
+        return cuts.cheeger_ratio(sparse.from_entries(rows, columns, self.edges[2], len(mask)), mask)
 
     def _fit(self, sample: Sample) -> None:
         states, place = self._sorted_states(sample)
@@ -111,8 +111,8 @@ class TabularSpectralBasis(TableBasis):
         require_states(size, count)
         # A loop gives a lone state a degree; a directed walk leaves dead ends by teleporting.
         lone = (matrix.sum(1) == 0) & (self.options.operator != "directed")
-        weights = affinity.from_scipy(matrix + sp.diags_array(lone.astype(float))).to(self.device)
-        edges = torch.stack([part.double() for part in affinity.entries(weights)])
+        weights = sparse.from_scipy(matrix + sp.diags_array(lone.astype(float)), self.device)
+        edges = torch.stack([part.double() for part in sparse.entries(weights)])
         same_states = self.states.equal(sample.states.to(self.states)) and self.obs_shape == sample.obs_shape
         if same_states and edges.equal(self.edges):
             return  # as in most rounds of training, once every move has been seen

@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-import scipy.sparse as sp
 import torch
 from torch import Tensor
 
 from torchpvf import limits
+from torchpvf.graph import sparse
 from torchpvf.graph.arrays import Array, ops
 from torchpvf.graph.neighbors import Locator
 
@@ -86,26 +85,25 @@ def point_graph(
     if table is None:
         directed = spec.log_weights(distances, spacing, reach, "wwt").exp()
     else:
-        weights = spec.log_weights(distances, spacing[table], reach[table], "wwt").exp()
-        rows, places = weights.nonzero(as_tuple=True)
-        directed = sparse_matrix(rows, table[rows, places], weights[rows, places], len(table))
+        if spec.edges == "knn":
+            table, distances = _linked_columns(table, distances, reach)
+        # An edge in this direction does not depend on the reach of its far end.
+        directed = sparse.from_table(table, spec.log_weights(distances, spacing.take(table), None, "wwt").exp_())
     # Only k-nearest-neighbour edges need adding up; the others are symmetric already.
     return symmetrized(directed, spec.symmetrize, 1.0 if spec.edges == "knn" else 0.5)
 
 
 def symmetrized(directed: Tensor, symmetrize: Symmetrize, share: float) -> tuple[Tensor, Tensor | None]:
     """``share·(K + Kᵀ)``, ``KKᵀ`` or ``KᵀK``, and for the last two the second hop."""
+    matrix = sparse.to_scipy(directed) if directed.is_sparse_csr else directed
+
+    def tensor(result: Array) -> Tensor:
+        return sparse.from_scipy(result, directed.device) if directed.is_sparse_csr else result
+
     if symmetrize == "sum":
-        if not directed.is_sparse:
-            return (directed + directed.T) * share, None
-        rows, columns, values = entries(directed)
-        both = torch.cat([rows, columns]), torch.cat([columns, rows]), (values * share).repeat(2)
-        return sparse_matrix(*both, len(directed)), None
-    second = directed.t() if symmetrize == "wwt" else directed
-    if not directed.is_sparse:
-        return second.T @ second, second
-    hop = to_scipy(second)
-    return from_scipy(hop.T @ hop).to(second.device), second
+        return tensor((matrix + matrix.T) * share), None
+    second = matrix.T if symmetrize == "wwt" else matrix
+    return tensor(second.T @ second), tensor(second)
 
 
 def radius_table(locator: Locator, squared_radius: float, at_least: int) -> tuple[Tensor, Tensor]:
@@ -118,32 +116,18 @@ def radius_table(locator: Locator, squared_radius: float, at_least: int) -> tupl
 
 def with_reverse_edges(table: Tensor, distances: Tensor, reach: Tensor) -> Tensor:
     """Make room in each row of a k-NN table for the far landmarks that count that row as a neighbour."""
-    far, places = ((distances <= reach[:, None]) & (distances > distances[:, -1][table] * TIE)).nonzero().T
-    rows, order = table[far, places].sort(stable=True)
+    near, lengths = _linked_columns(table, distances, reach)
+    far, places = ((lengths <= reach[:, None]) & (lengths * TIE >= distances[:, -1].contiguous()[near])).nonzero().T
+    rows = table[far, places]
+    missing = (table[rows] != far[:, None]).all(1)
+    rows, order = rows[missing].sort(stable=True)
     rank = torch.arange(len(rows), device=rows.device) - torch.searchsorted(rows, rows)
     count = table.new_full((len(table), int(rank.max()) + 1 if len(rows) else 0), len(table))
-    count[rows, rank] = far[order]
+    count[rows, rank] = far[missing][order]
     return torch.cat([table, count], 1)
 
 
-def sparse_matrix(rows: Tensor, columns: Tensor, values: Tensor, size: int) -> Tensor:
-    """A square sparse matrix; repeated entries add up."""
-    return torch.sparse_coo_tensor(torch.stack([rows, columns]), values, (size, size), check_invariants=False)
-
-
-def entries(matrix: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The rows, columns and values of a dense or sparse matrix. An entry may come in several parts."""
-    sparse = matrix.to_sparse_coo()
-    rows, columns = sparse._indices()
-    return rows, columns, sparse._values()
-
-
-def to_scipy(matrix: Tensor) -> sp.csr_array:
-    rows, columns, values = (part.cpu().numpy() for part in entries(matrix))
-    return sp.csr_array((values, (rows, columns)), shape=tuple(matrix.shape))
-
-
-def from_scipy(matrix: sp.sparray) -> Tensor:
-    coo = matrix.tocoo()
-    rows, columns = (torch.from_numpy(index.astype(np.int64)) for index in (coo.row, coo.col))
-    return sparse_matrix(rows, columns, torch.from_numpy(coo.data.astype(np.float64)), coo.shape[0])
+def _linked_columns(table: Tensor, distances: Tensor, reach: Tensor) -> tuple[Tensor, Tensor]:
+    """A k-NN table and its distances, without the columns in which no landmark has an edge."""
+    width = int(torch.searchsorted(distances, reach[:, None], right=True).max())
+    return table[:, :width].contiguous(), distances[:, :width].contiguous()

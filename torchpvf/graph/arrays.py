@@ -9,6 +9,7 @@ from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
 import numpy as np
+import scipy.sparse as sp
 import torch
 from torch import Tensor
 
@@ -84,6 +85,11 @@ class _Torch:
         return x.topk(rank + 1, largest=False).values[:, -1:]
 
     @staticmethod
+    def order(x: Tensor) -> Tensor:
+        """The indices that sort each row. NumPy's merge is several times faster on rows that are mostly in order."""
+        return torch.from_numpy(x.numpy().argsort(1, "stable")) if x.is_cpu else x.argsort(dim=1, stable=True)
+
+    @staticmethod
     def mean(logs: Tensor, values: Tensor, table: Tensor | None) -> Tensor:
         """Means of the rows of ``values``, or of those in ``table``, with the weights ``exp(logs)``."""
         if logs.dtype != values.dtype:
@@ -91,6 +97,9 @@ class _Torch:
         weights = logs.softmax(1)
         if table is None:
             return weights @ values
+        if is_eager() and is_plain(weights) and weights.dtype == torch.float64:  # embedding_bag is slow in float64
+            parts = weights.numpy().ravel(), table.numpy().ravel(), np.arange(len(table) + 1) * table.shape[1]
+            return torch.from_numpy(sp.csr_array(parts, (len(table), len(values))) @ values.numpy())
         if is_eager():
             return torch.nn.functional.embedding_bag(table, values, per_sample_weights=weights, mode="sum")
         return (weights[:, None] @ values[table])[:, 0]

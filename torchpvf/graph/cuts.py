@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchpvf.graph.affinity import entries
+from torchpvf.graph.sparse import entries
 
 
 def sign_regions(functions: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ then rotates the block to its Ritz vectors. Long, thin graphs, whose small eigen
 reasonable degree can separate, are filtered by a sparse factorisation instead, which for them is cheap.
 """
 
+import itertools
 import math
-import warnings
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,12 +16,14 @@ from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 from torch import Tensor
 
-from torchpvf.graph.affinity import to_scipy
+from torchpvf.graph import sparse
 from torchpvf.graph.arrays import working_dtype
 
 TOLERANCE = 1e-5  # on ‖Lv - λv‖ for unit v, where the Laplacian's diagonal is at most 1
 THIN = 48  # the largest matrix bandwidth that is factorised
 MAX_PASSES = 60
+GROUP = 16  # vectors that are filtered together
+CHUNK = 2_048  # rows of a block that are worked on at a time
 
 
 class ConvergenceError(ValueError, RuntimeError):
@@ -40,33 +42,40 @@ def smallest_eigenpairs(
 
     The first ``count`` are checked against the tolerance; a few rougher ones follow them.
     """
-    ordered = to_scipy(matrix)
+    ordered = sparse.to_scipy(matrix)
     unit = float(ordered.diagonal().max()) or 1.0
-    order = reverse_cuthill_mckee(ordered, symmetric_mode=True).astype(np.int64)  # for cache locality
-    ordered = ordered[order][:, order] / unit
+    order = reverse_cuthill_mckee(ordered, symmetric_mode=True).copy()  # for cache locality
+    place = np.argsort(order).astype(order.dtype)
+    ordered = ordered[order]
+    ordered = sp.csr_array((ordered.data / unit, place[ordered.indices], ordered.indptr), shape=ordered.shape)
     ordered.sort_indices()
     operator = _Operator(ordered, matrix.device, working_dtype(matrix.device))
 
-    width = 16 * math.ceil((count * 1.2 + 4) / 16)
-    block = torch.randn(len(order), width, generator=torch.Generator().manual_seed(0)).to(matrix.device)
+    width = GROUP * math.ceil((count * 1.2 + 4) / GROUP)
+    given = 0 if start is None else min(start.shape[1], width)
+    block = torch.randn(len(order), width - given, generator=torch.Generator().manual_seed(0)).to(matrix.device)
     if start is not None:
-        block[:, : start.shape[1]] = start[:, :width].float()[order]
+        known = start[:, :given].index_select(0, torch.tensor(order, device=matrix.device))
+        block = known if given == width else torch.cat([known, block], 1)
     block = block.to(operator.dtype)
-    block = operator.filter(block, 0.25 * operator.top, 10 if start is None else 6)
+    operator.filter(block, 0.25 * operator.top, [10 if start is None else 6])
+    if start is not None:
+        operator.denoise(block, given - 1)
     for _ in range(max_passes):
-        values, block, residuals = operator.ritz(block)
+        values, residuals = operator.ritz(block)
         # Small eigenvalues lie close together, so they need smaller residuals to be told apart.
         tolerance = max(min(TOLERANCE, 0.01 * float(values[count - 1])), 1e-10)
         excess = float(residuals[:count].max()) / tolerance
         if excess <= 1:
-            vectors = torch.empty(block.shape, dtype=torch.float64, device=block.device)
-            vectors[order] = block.double()
-            return values * unit, vectors
+            return values * unit, block.index_select(0, torch.tensor(place, device=block.device)).double()
         if tolerance < 1e-6 and operator.dtype == torch.float32:
             operator = _Operator(ordered, matrix.device, torch.float64)
             block = block.double()
         cut = max(float(values[-1]), 1.2 * float(values[count - 1]), 1e-7)
-        block = operator.filter(block, cut, operator.degree(cut, float(values[count - 1]), excess))
+        # The smoother a vector, the sooner it converges. The spare ones go as far as the slowest.
+        wanted = zip(values[:count].tolist(), (residuals[:count] / tolerance).tolist(), strict=True)
+        degrees = [operator.degree(cut, *pair) for pair in wanted]
+        operator.filter(block, cut, [max(degrees[: first + GROUP]) for first in range(0, width, GROUP)])
     raise ConvergenceError(
         f"the eigensolver did not converge in {max_passes} passes (residual {excess:.2g} times its "
         "tolerance); raise num_neighbors or lower num_landmarks"
@@ -78,63 +87,73 @@ class _Operator:
 
     def __init__(self, matrix: sp.csr_array, device: torch.device, dtype: torch.dtype) -> None:
         size = matrix.shape[0]
+        matrix.setdiag(matrix.diagonal())  # stores the zeros too, so that the diagonal can be shifted
         rows = np.repeat(np.arange(size), np.diff(matrix.indptr))
         self.factor = None
         if np.abs(rows - matrix.indices).max(initial=0) <= THIN:
             self.factor, dtype = (splu((matrix + 1e-11 * sp.eye_array(size)).tocsc(), "NATURAL", 0), torch.float64)
         self.dtype = dtype
         self.on_diagonal = torch.from_numpy(rows == matrix.indices).to(device, dtype)
-        self.pattern = [torch.from_numpy(x.astype(np.int32)).to(device) for x in (matrix.indptr, matrix.indices)]
-        self.values = torch.from_numpy(matrix.data).to(device, dtype)
-        self.matrix = self._csr(self.values)
+        starts, columns = (torch.from_numpy(x).to(device, torch.int32) for x in (matrix.indptr, matrix.indices))
+        self.matrix = sparse.csr(starts, columns, torch.from_numpy(matrix.data).to(device, dtype))
         self.top = _largest_eigenvalue_bound(matrix)
 
-    def _csr(self, values: Tensor) -> Tensor:
-        starts, columns = self.pattern
-        size = len(starts) - 1
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-            return torch.sparse_csr_tensor(starts, columns, values, (size, size), check_invariants=False)
-
-    def degree(self, cut: float, last: float, excess: float) -> int:
-        """Enough to finish in one pass, unless the smoothest vectors would then swamp the others."""
-        fastest, slowest = (math.acosh(1 + 2 * (cut - x) / max(self.top - cut, 1e-3)) for x in (0, last))
+    def degree(self, cut: float, value: float, excess: float) -> int:
+        """Enough to finish a vector in one pass, unless the smoothest vectors would then swamp the others."""
+        fastest, rate = (math.acosh(1 + 2 * (cut - x) / max(self.top - cut, 1e-3)) for x in (0, value))
         headroom = 13 if self.dtype == torch.float32 else 20
-        return max(4, math.ceil(min(math.log(3 * excess) / slowest, headroom / fastest, 2000)))
+        return max(4, math.ceil(min(math.log(max(4 * excess, 1)) / rate, headroom / fastest, 2000)))
 
-    def filter(self, block: Tensor, cut: float, degree: int) -> Tensor:
-        """Amplify what lies below ``cut`` in the spectrum."""
+    def filter(self, block: Tensor, cut: float, degrees: list[int]) -> None:
+        """Amplify in place what lies below ``cut`` in the spectrum, with one degree or one for each group."""
         if self.factor is not None:
-            return torch.from_numpy(self.factor.solve(block.cpu().numpy())).to(block.device).contiguous()
+            block.copy_(torch.from_numpy(self.factor.solve(block.cpu().numpy())))
+            return
         cut = min(cut, 0.9 * self.top)
-        shifted = self._csr((self.values - self.on_diagonal * (self.top + cut) / 2) * (4 / (self.top - cut)))
-        previous, current = block, torch.addmm(block, shifted, block, beta=0, alpha=0.5)
-        for _ in range(degree - 1):
-            previous, current = current, previous.addmm_(shifted, current, beta=-1)
-        return current
+        values = torch.add(self.matrix.values(), self.on_diagonal, alpha=-(self.top + cut) / 2)
+        shifted = sparse.with_values(self.matrix, values.mul_(4 / (self.top - cut)))
+        for group, degree in zip(block.split(GROUP, 1), itertools.cycle(degrees)):
+            previous = group.contiguous()
+            current = torch.addmm(previous, shifted, previous, beta=0, alpha=0.5)
+            for _ in range(degree - 1):
+                previous, current = current, previous.addmm_(shifted, current, beta=-1)
+            group.copy_(current)
 
-    def ritz(self, block: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The Ritz values, vectors and residual norms in the span of ``block``."""
-        block = _orthonormalize(block)
-        image = self.matrix @ block
+    def denoise(self, block: Tensor, roughest: int) -> None:
+        """Most of a good guess's error lies far above the wanted eigenvalues, where a low degree removes it."""
+        vector, share = block[:, roughest].contiguous(), 1 / 32
+        value = max(float(vector @ (self.matrix @ vector) / (vector @ vector)), 1e-5)
+        while self.factor is None and share * self.top > 4 * value:
+            self.filter(block, share * self.top, [round(2 / share**0.5)])
+            share /= 8
+
+    def ritz(self, block: Tensor) -> tuple[Tensor, Tensor]:
+        """Rotate ``block`` in place to the Ritz vectors in its span. Returns their values and residual norms."""
+        _orthonormalize(block)
+        image = torch.addmm(block, self.matrix, block, beta=0)
         values, rotation = torch.linalg.eigh((block.T @ image).double())
-        rotation = rotation.to(block.dtype)
-        block = block @ rotation
-        residuals = (image @ rotation).addcmul_(block, values.to(block.dtype), value=-1)
-        return values, block, residuals.square_().sum(0).sqrt()
+        rotation, squares = rotation.to(block.dtype), block.new_zeros(len(values))
+        for part, moved in zip(_chunks(block), _chunks(image), strict=True):
+            part.copy_(part @ rotation)
+            squares += (moved @ rotation).addcmul_(part, values.to(block.dtype), value=-1).square_().sum(0)
+        return values, squares.sqrt()
 
 
-def _orthonormalize(block: Tensor) -> Tensor:
-    """By a Cholesky factor of the float64 Gram matrix, which is several times faster than a QR."""
-    gram = torch.stack([part.T @ part for part in map(Tensor.double, block.split(4096))]).sum(0)
+def _chunks(block: Tensor) -> tuple[Tensor, ...]:
+    return block.split(CHUNK if block.is_cpu else 256 * CHUNK)
+
+
+def _orthonormalize(block: Tensor) -> None:
+    """In place, by a Cholesky factor of the float64 Gram matrix, which is several times faster than a QR."""
+    gram = torch.stack([part.T @ part for part in map(Tensor.double, _chunks(block))]).sum(0)
     scale = gram.diagonal().rsqrt()
     factor, failed = torch.linalg.cholesky_ex(gram * scale * scale[:, None], upper=True)
     if failed or not factor.diagonal().min() > 1e-4:
-        return torch.linalg.qr(block).Q.contiguous()
+        block.copy_(torch.linalg.qr(block).Q)
+        return
     inverse = scale[:, None] * torch.linalg.inv(factor)
-    for part in block.split(4096):
+    for part in _chunks(block):
         part.copy_(part.double() @ inverse)
-    return block
 
 
 def _largest_eigenvalue_bound(matrix: sp.csr_array) -> float:

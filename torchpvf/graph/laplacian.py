@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from torchpvf import limits
-from torchpvf.graph.affinity import entries, sparse_matrix, to_scipy
+from torchpvf.graph import sparse
 from torchpvf.graph.eigen import smallest_eigenpairs, wants_dense
 
 Operator = Literal["combinatorial", "normalized", "random_walk", "beltrami", "directed"]
@@ -33,18 +33,17 @@ class Spectrum(NamedTuple):
 
 
 def row_sums(weights: Tensor) -> Tensor:
-    if not weights.is_sparse:
+    if not weights.is_sparse_csr:
         return weights.sum(1)
-    rows, _, values = entries(weights)
-    return values.new_zeros(len(weights)).index_add_(0, rows, values)
+    return torch.segment_reduce(weights.values(), "sum", offsets=weights.crow_indices())
 
 
 def scale_both_sides(weights: Tensor, factor: Tensor) -> Tensor:
     """``diag(factor) · weights · diag(factor)``."""
-    if not weights.is_sparse:
+    if not weights.is_sparse_csr:
         return weights * factor * factor[:, None]
-    rows, columns, values = entries(weights)
-    return sparse_matrix(rows, columns, values * factor[rows] * factor[columns], len(weights))
+    rows, columns, values = sparse.entries(weights)
+    return sparse.with_values(weights, factor.index_select(0, rows).mul_(factor.index_select(0, columns)).mul_(values))
 
 
 def circulation(weights: Tensor, teleport: float = TELEPORT) -> Tensor:
@@ -76,13 +75,9 @@ def laplacian(weights: Tensor, normalized: bool) -> Tensor:
     degree = row_sums(weights)
     if normalized:
         weights, degree = scale_both_sides(weights, degree.rsqrt()), torch.ones_like(degree)
-    if not weights.is_sparse:
+    if not weights.is_sparse_csr:
         return torch.diag(degree) - weights
-    nodes = torch.arange(len(degree), device=degree.device)
-    rows, columns, values = entries(weights)
-    return sparse_matrix(
-        torch.cat([nodes, rows]), torch.cat([nodes, columns]), torch.cat([degree, -values]), len(nodes)
-    )
+    return sparse.from_scipy(sp.diags_array(degree.cpu().numpy()).tocsr() - sparse.to_scipy(weights), degree.device)
 
 
 def smoothest(weights: Tensor, operator: Operator, count: int, start: Tensor | None = None) -> Spectrum:
@@ -99,11 +94,11 @@ def smoothest(weights: Tensor, operator: Operator, count: int, start: Tensor | N
     null = degree.sqrt() if normalized else torch.ones_like(degree)
     rescaling = (torch.ones_like(null) if operator == "normalized" else null)[:, None]
     matrix = laplacian(weights, normalized)
-    if not matrix.is_sparse or wants_dense(size, count):
+    if not matrix.is_sparse_csr or wants_dense(size, count):
         limits.DENSE_NODES.check(size)
         values, vectors = torch.linalg.eigh(matrix.to_dense())
     else:
-        values, vectors = smallest_eigenpairs(matrix, count, None if start is None else start * rescaling)
+        values, vectors = smallest_eigenpairs(matrix, count, None if start is None else start * rescaling.to(start))
 
     # Any mix of the parts' indicators is an eigenvector, so set a fixed one: constant, then part by part.
     suspect = len(values) > 1 and values[1] < 2e-5 * (1 if normalized else degree.max())
@@ -115,20 +110,21 @@ def smoothest(weights: Tensor, operator: Operator, count: int, start: Tensor | N
     vectors[:, :flat] = torch.linalg.qr(indicators * null[:, None]).Q
     values[:flat] = 0
 
-    vectors = standardize(vectors[:, : count + count // 2] / rescaling)
-    return Spectrum(values[:count].clamp_min(0), vectors[:, :count], vectors[:, count:], num_parts)
+    spare = vectors[:, count : count + count // 2] / rescaling
+    return Spectrum(values[:count].clamp_min(0), standardize(vectors[:, :count] / rescaling), spare, num_parts)
 
 
 def standardize(vectors: Tensor) -> Tensor:
-    """Scale columns to unit root mean square, and fix their signs by a rule that symmetry cannot tie."""
+    """Scale columns in place to unit root mean square, and fix their signs by a rule that symmetry cannot tie."""
     probe = torch.from_numpy(np.random.default_rng(0).random(len(vectors))).to(vectors)
     sign = torch.where(probe @ vectors < 0, -1, 1)
-    return (vectors * (sign * len(vectors) ** 0.5 / torch.linalg.vector_norm(vectors, dim=0))).contiguous()
+    squares = torch.stack([part.square().sum(0) for part in vectors.split(2048)]).sum(0)
+    return vectors.mul_(sign * (len(vectors) / squares).sqrt()).contiguous()
 
 
 def find_parts(weights: Tensor) -> Tensor:
     """Each node's connected part, numbered from the largest. Negligible weights do not connect."""
-    graph = to_scipy(scale_both_sides(weights, row_sums(weights).rsqrt()))
+    graph = sparse.to_scipy(scale_both_sides(weights, row_sums(weights).rsqrt()))
     _, labels = connected_components(sp.csr_array(graph > 1e-13), directed=False)
     rank = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
     return torch.from_numpy(rank[labels]).to(weights.device)

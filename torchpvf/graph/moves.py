@@ -7,8 +7,8 @@ from scipy.sparse.csgraph import dijkstra
 from torch import Tensor
 
 from torchpvf import limits
-from torchpvf.graph.affinity import to_scipy
 from torchpvf.graph.neighbors import Locator
+from torchpvf.graph.sparse import to_scipy
 
 CHOICES = 8  # landmarks that a state may join
 MAX_SMOOTHING = 200

@@ -52,6 +52,30 @@ class Locator:
         back = order.argsort()
         return distances.index_select(0, back), indices.index_select(0, back)
 
+    def extend_nearest(self, known: Tensor) -> tuple[Tensor, Tensor]:
+        """``own_nearest``, given the indices that it gave when there were only the first ``len(known)`` points.
+
+        Those are merged with a few of the nearest added points. Where a few may not be all, the row is searched.
+        """
+        (old, count), size = known.shape, len(self.points)
+        added = Locator(self.points[old:])
+        few = min(2 * count * (size - old) // size + 1, size - old)
+        distances, indices = self.points.new_empty(size, count), known.new_empty(size, count)
+        unsure = torch.ones(size, dtype=torch.bool, device=known.device)
+        step = BLOCK // count * (1 if known.is_cpu else 64) + 1
+        for start in range(0, old, step):
+            rows = slice(start, min(start + step, old))
+            points, table = self.points[rows], known[rows]
+            offsets = self.points.index_select(0, table.flatten()).view(*table.shape, -1).sub_(points[:, None])
+            others, numbers = added.k_nearest(points, few)
+            both = torch.cat([ops(offsets).squared_lengths(offsets.mT), others], 1)
+            order = ops(both).order(both)[:, :count]
+            distances[rows] = both.gather(1, order)
+            indices[rows] = torch.cat([table, numbers + old], 1).gather(1, order)
+            unsure[rows] = (others[:, -1] < distances[rows, -1]) & (few < size - old)
+        distances[unsure], indices[unsure] = self.k_nearest(self.points[unsure], count)
+        return distances, indices
+
     def k_nearest(self, queries: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """``(n, count)`` squared distances, ascending, and indices."""
         if self._uses_tree:
