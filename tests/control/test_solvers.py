@@ -117,6 +117,20 @@ def test_row_order_and_streaming_do_not_change_the_result(cartpole, solver, monk
     torch.testing.assert_close(q(cartpole), expected, atol=2e-3, rtol=0)
 
 
+@pytest.mark.parametrize(("room", "scale", "kept"), [(0.6, 1, 1), (0.3, 1, 0.6), (0.6, 1e6, 0), (0.6, 1e-6, 0)])
+def test_features_past_the_cache_are_halved_or_recomputed(cartpole, room, scale, kept, monkeypatch):
+    basis = pvf.FourierBasis(10).fit(cartpole)
+    features = basis._features
+    monkeypatch.setattr(basis, "_features", lambda rows: features(rows) * scale)
+    whole, weight = batch_module.Batch(basis, cartpole, torch.float32), uniform(2, 10) / scale
+    monkeypatch.setattr(batch_module, "CACHE_BYTES", int(room * len(whole.states) * 10 * 4))
+    monkeypatch.setattr(batch_module, "BLOCK", 128)
+    tight = batch_module.Batch(basis, cartpole, torch.float32)
+    assert len(tight._kept) / len(tight.states) == pytest.approx(kept, abs=0.01)
+    torch.testing.assert_close(tight.values(weight), whole.values(weight), atol=2e-3, rtol=0)
+    torch.testing.assert_close(tight.grams / scale**2, whole.grams / scale**2, atol=0.02, rtol=1e-4)
+
+
 def test_offline_fit_ends_on_every_row(cartpole):
     agent = pvf.LinearAgent(pvf.SpectralBasis(10), pvf.LSPIHead(max_samples=50)).fit(cartpole)
     assert sum(agent.head.report.action_counts.values()) == 600

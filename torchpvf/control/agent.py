@@ -106,8 +106,9 @@ class LinearAgent(Fitted):
         size, total = self.head.sample_limit(self.basis), int(ranks.sum(torch.tensor(len(data))))
         while size is not None and size < total:
             size = total if 12 * size > total else 6 * size
-            part = data if size == total else data.sample(ranks.share(size), rng)
-            self.solve(self.head.batch(self.basis, part, ranks), self.start_values(part))
+            batch = self.head.batch(self.basis, data if size == total else data.sample(ranks.share(size), rng), ranks)
+            self.solve(batch, batch.values(self.head.weight).add_(self.head.bias))
+            del batch  # before the next one is made
 
     def share_basis(self, ranks: Ranks) -> None:
         """Give every rank the basis of rank 0."""

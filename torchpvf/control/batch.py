@@ -12,8 +12,8 @@ from torchpvf.control.ranks import ALONE, Ranks
 from torchpvf.data.rows import distinct_rows
 from torchpvf.data.transitions import Transitions
 
-CACHE_BYTES = 1 << 30  # features up to this size are kept; more are recomputed, a block at a time
-BLOCK, PANEL = 4_096, 96
+CACHE_BYTES = 1 << 30  # features up to this size are kept; the rest are recomputed, a block at a time
+BLOCK, PANEL = 4_096, 64
 OLDEST = 0.05  # the first row's place, where the last one's is 1
 
 
@@ -45,11 +45,10 @@ class Batch:
         self.reward, self.alive = reward.to(dtype), (~terminated).to(dtype)
         self.action_counts = ranks.sum(action.bincount(self.weight.double(), len(labels)))
         self.seen = self.action_counts > 0
-        self.action = (self.seen.cumsum(0) - 1)[action]
+        self.action = action if self.seen.all() else (self.seen.cumsum(0) - 1)[action]
         self.num_actions, self.size = int(self.seen.sum()), float(self.action_counts.sum())
         self.pair = self.source * self.num_actions + self.action
-        fits = len(states) * basis.num_features * dtype.itemsize <= CACHE_BYTES
-        self._features = self._compute(self.states) if fits else None
+        self._kept = self._features_to_keep()
 
     def rewarded(self, reward: Tensor) -> "Batch":
         """The same moves with other rewards."""
@@ -69,28 +68,45 @@ class Batch:
     def _compute(self, states: Tensor) -> Tensor:
         return self.basis(states.to(torch.promote_types(states.dtype, self.dtype))).to(self.dtype)
 
+    def _features_to_keep(self) -> Tensor:
+        """Those of all states or, if they are too many, of the first ones.
+
+        Then float32 is stored in half precision. That adds about 1e-7 of its diagonal to a Gram matrix, as
+        float32's own sums do.
+        """
+        size, width = len(self.states), self.basis.num_features
+        if size * width * self.dtype.itemsize <= CACHE_BYTES:
+            return self._compute(self.states)
+        dtype = torch.float16 if self.dtype == torch.float32 else self.dtype
+        kept = self.weight.new_empty(min(size, CACHE_BYTES // (width * dtype.itemsize)), width, dtype=dtype)
+        for start in range(0, len(kept), BLOCK):
+            part = kept[start : start + BLOCK]
+            features = self._compute(self.states[start : start + len(part)])
+            if not 0.1 < features.abs().max() < 6e4:  # outside half precision's range
+                return kept[:start]
+            part.copy_(features)
+        return kept
+
     def features(self, which: Tensor) -> Tensor:
         """The features of the states with these numbers."""
-        if self._features is None:
+        if len(self._kept) < len(self.states):
             return self._compute(self.states[which])
-        return self._features.index_select(0, which)
+        return self._kept.index_select(0, which).to(self.dtype)
 
     @property
     def cache_rows(self) -> int:
         """How many rows of features fit in the processor's cache at once."""
         return max(256, 50_000 // self.basis.num_features) if self.states.is_cpu else 16 * BLOCK
 
-    @staticmethod
-    def weighted(features: Tensor, weight: Tensor) -> Tensor:
-        """Scale the rows in place. Most often there is nothing to do."""
-        return features if (weight == 1).all() else features.mul_(weight[:, None])
-
     def blocks(self, size: int | None = None) -> Iterator[tuple[slice, Tensor]]:
-        """All states' features, ``size`` rows at a time; by default at once if they are in memory."""
-        size = size or (BLOCK if self._features is None else len(self.states))
+        """All states' features, in blocks of ``size`` rows, or by default of a size that suits a thin product."""
+        size = size or 4 * self.cache_rows
         for start in range(0, len(self.states), size):
-            rows = slice(start, start + size)
-            yield rows, self._compute(self.states[rows]) if self._features is None else self._features[rows]
+            rows = slice(start, min(start + size, len(self.states)))
+            yield (
+                rows,
+                self._kept[rows].to(self.dtype) if rows.stop <= len(self._kept) else self._compute(self.states[rows]),
+            )
 
     def values(self, weight: Tensor) -> Tensor:
         """``(M, A)`` for weights ``(A, k)``."""
@@ -100,6 +116,10 @@ class Batch:
             values[:, rows] = weight @ features.T
         return values.T
 
+    def taken(self, table: Tensor) -> Tensor:
+        """``(N,)`` each row's entry in ``table`` ``(M, A)``."""
+        return table[self.source, self.action]
+
     def tally(self, values: Tensor) -> Tensor:
         """``(M, A)``, the sum of ``values`` ``(N,)`` over this rank's rows of each state and action."""
         table = values.new_zeros(len(self.states) * self.num_actions)
@@ -108,7 +128,7 @@ class Batch:
     def project(self, table: Tensor) -> Tensor:
         """``(A, k)``, the sum over states of ``table[s, a] · φ(s)``."""
         total = table.new_zeros(table.shape[1], self.basis.num_features, dtype=torch.float64)
-        for rows, features in self.blocks(16 * BLOCK):
+        for rows, features in self.blocks():
             total += table[rows].T @ features
         return self.ranks.sum(total)
 
@@ -128,7 +148,8 @@ class Batch:
         for rows, features in self.blocks(BLOCK):
             for gram, counts in zip(grams, self.counts[rows].T, strict=True):
                 used = counts.nonzero()[:, 0]
-                part = self.weighted(features.index_select(0, used), counts[used].sqrt())
+                part, weight = features.index_select(0, used), counts.index_select(0, used)
+                part = part if (weight == 1).all() else part.mul_(weight.sqrt()[:, None])
                 for start in range(0, size, PANEL):  # the upper triangle only
                     gram[start : start + PANEL, start:] += part[:, start : start + PANEL].T @ part[:, start:]
         return self.ranks.sum(grams.triu() + grams.triu(1).mT)
@@ -136,7 +157,7 @@ class Batch:
     @cached_property
     def successor(self) -> Tensor:
         """``(N,)`` the row that continues each row, or -1. It is found by state, so row order is free."""
-        rows = torch.arange(len(self.source), device=self.source.device)
+        rows = torch.arange(len(self.source), dtype=torch.int32, device=self.source.device)
         only = rows.new_full((len(self.states),), -1).scatter_(0, self.source, rows)
         only[self.source.bincount(self.repeats, len(only)) != 1] = -1
         return torch.where(self.alive > 0, only[self.target], -1)
@@ -148,9 +169,11 @@ class Batch:
 
     def bellman_error(self, q: Tensor, gamma: float) -> float:
         """The root mean square of ``r + γ max Q(s', ·) - Q(s, a)``."""
-        error = self.reward + gamma * self.alive * q.amax(1)[self.target] - q[self.source, self.action]
+        error = torch.addcmul(
+            self.reward - self.taken(q), self.alive, q.amax(1).index_select(0, self.target), value=gamma
+        )
         return float(self.mean(error.double().square()).sqrt())
 
     def policy_change(self, before: Tensor, after: Tensor) -> float:
         """The share of rows at whose next state two policies ``(M,)`` differ."""
-        return float(self.mean((before != after)[self.target] * self.alive))
+        return float(self.mean((before != after).index_select(0, self.target) * self.alive))

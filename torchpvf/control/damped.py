@@ -87,14 +87,14 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
     q = batch.weight.new_zeros(len(batch.states), batch.num_actions) if start is None else start.to(batch.dtype)
     status: Status = "max_iterations"
     for iteration in range(1, options.max_iterations + 1):  # noqa: B007
-        safe = q if action_doubt is None else q - _penalty(batch, q, action_doubt, options.offline)
+        safe = q if action_doubt is None else _penalty(batch, q, action_doubt, options.offline).neg_().add_(q)
         best = safe.amax(1)
         v = torch.lerp(best, safe.mean(1), softness).clamp_(low, high)
         if doubt is not None:
             v -= doubt * (v - (batch.ranks.min(v.min()) if options.offline else worst_ending)).clamp_min_(0)
         following = v.index_select(0, batch.target)
         # The return after a non-greedy action says less about the greedy policy.
-        strayed = (safe[batch.source, batch.action] < best.index_select(0, batch.source)).index_select(0, successor)
+        strayed = (batch.taken(safe) < best.index_select(0, batch.source)).index_select(0, successor)
         carry = torch.where(strayed, trace * (1 - options.trace_cut), trace)
         returns = torch.addcmul(batch.reward, discount - carry, following)
         for jump in jumps:
@@ -103,14 +103,14 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
         offset = float(batch.mean(returns))
         weight = ridge.solve(batch.project(batch.tally(returns - offset)))
         before, q = q, batch.values(weight).add_(offset)
-        moved, top, minus_bottom = batch.ranks.max(torch.stack([(q - before).abs().max(), q.max(), -q.min()]))
+        moved, top, minus_bottom = batch.ranks.max(torch.stack([(q - before).abs_().max(), q.max(), -q.min()]))
         if moved <= options.tolerance * (top + minus_bottom):
             status = "converged"
             break
     if not math.isfinite(moved):
         raise ValueError("the Q-values overflowed; scale the rewards down")
     if options.lookahead and batch.num_actions > 1 and not batch.basis.discrete:
-        error = batch.reward + discount * following - q[batch.source, batch.action]
+        error = batch.reward + discount * following - batch.taken(q)
         weight = look_ahead(ridge, weight, v, error, gamma, options.lookahead)
     if action_doubt is not None and options.offline:  # so that the linear policy avoids those actions too
         weight = weight - ridge.solve_everywhere(_penalty(batch, q, action_doubt, offline=True))
@@ -119,8 +119,8 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
 
 def _penalty(batch: Batch, q: Tensor, doubt: Tensor, offline: bool) -> Tensor:
     """The share ``doubt`` of the way down to the value of an action taken: in that state, or offline the worst."""
-    taken = q[batch.source, batch.action]
+    taken = batch.taken(q)
     if offline:
-        return doubt * (q - batch.ranks.min(taken.min())).clamp_min(0)
+        return (q - batch.ranks.min(taken.min())).clamp_min_(0).mul_(doubt)
     known = q.mean(1).scatter_reduce_(0, batch.source, taken, "amax", include_self=False)
-    return doubt * (q - known[:, None]).clamp_min(0)
+    return (q - known[:, None]).clamp_min_(0).mul_(doubt)

@@ -54,7 +54,7 @@ def policy_iteration(
         change = batch.policy_change(evaluated, policy)
         history.append(_Iterate(key, weight))
         if change == 0 or (len(history) > 1 and moved <= tolerance):
-            return Solution(weight, 0.0, "converged", len(history), change)
+            return Solution(weight, 0.0, "converged", len(history), change, q)
         key = int(batch.ranks.sum((salt * policy).sum()))
         keys = [iterate.policy_key for iterate in history]
         if key in keys or len(history) == max_iterations:
@@ -65,16 +65,23 @@ def policy_iteration(
 
 def _move_rows(batch: Batch, cross: Tensor, old: Tensor, new: Tensor) -> None:
     """Update ``cross[a, :, a', :] = Σ φ(s) φ(s')ᵀ`` for a change of policy. An ``old`` of -1 is none."""
-    rows = ((old != new)[batch.target] & (batch.alive > 0)).nonzero()[:, 0]
-    target, base = batch.target[rows], batch.num_actions + 1
-    kinds, order = ((batch.action[rows] * base + old[target] + 1) * base + new[target]).sort(stable=True)
+    rows = ((old != new).index_select(0, batch.target) * batch.alive).nonzero()[:, 0]
+    base, step = batch.num_actions + 1, batch.cache_rows
+    moves = ((old + 1) * base + new).index_select(0, batch.target.index_select(0, rows))
+    kinds, order = moves.add_(batch.action.index_select(0, rows), alpha=base**2).sort(stable=True)
     kinds, counts = kinds.unique_consecutive(return_counts=True)
-    for kind, group in zip(kinds.tolist(), rows[order].split(counts.tolist()), strict=True):
+    rows = rows.index_select(0, order)
+    source, target, weight = (column.index_select(0, rows) for column in (batch.source, batch.target, batch.weight))
+    blocks, merged, end = [part.unbind(1) for part in cross], bool((weight != 1).any()), 0
+    product = torch.empty_like(blocks[0][0])
+    for kind, count in zip(kinds.tolist(), counts.tolist(), strict=True):
         action, was, now = kind // base**2, kind // base % base - 1, kind % base
-        product = cross.new_zeros(cross.shape[1], cross.shape[1])
-        for part in group.split(batch.cache_rows):
-            features = batch.features(batch.source[part])
-            product.addmm_(batch.weighted(features, batch.weight[part]).T, batch.features(batch.target[part]))
-        cross[action, :, now] += product
+        first, end = end, end + count
+        for start in range(first, end, step):
+            part = slice(start, min(start + step, end))
+            features = batch.features(source[part])
+            features = features.mul_(weight[part, None]) if merged else features
+            product.addmm_(features.T, batch.features(target[part]), beta=int(start > first))
+        blocks[action][now].add_(product)
         if was >= 0:
-            cross[action, :, was] -= product
+            blocks[action][was].sub_(product)

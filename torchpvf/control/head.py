@@ -73,9 +73,11 @@ class LinearHead(Fitted):
             start: Q-values ``(states, actions)`` at ``batch.states`` to continue from.
             offline: Whether this is all the data there will be, so that no mistake can be found by trying it.
         """
-        solution = self._solve(batch, None if start is None else start[:, batch.seen], offline)
-        q = batch.values(solution.weight) + solution.offset
-        report = Report(*solution[2:], batch.bellman_error(q, self.gamma))
+        solution = self._solve(batch, start if start is None or batch.seen.all() else start[:, batch.seen], offline)
+        q = batch.values(solution.weight).add_(solution.offset) if solution.q is None else solution.q
+        report = Report(
+            solution.status, solution.iterations, solution.policy_change, batch.bellman_error(q, self.gamma)
+        )
         counts = list(zip(batch.spaces.labels, batch.action_counts.long().tolist(), strict=True))
         weight = solution.weight_for_all(batch.seen)
         margin = 0.1 * (float(batch.ranks.max(q.abs().max())) or 1)

@@ -29,7 +29,7 @@ def look_ahead(ridge: SharedRidge, weight: Tensor, v: Tensor, error: Tensor, gam
     modelled = ridge.solve_rows(advantages, ridge.own_penalty / 10)
     shift = most * min((noise - QUIET) / (NOISY - QUIET), 1) * (modelled - (weight - weight.mean(0)))
     # The actions that were taken keep their values, for the next solve to start from.
-    return weight + shift - ridge.solve_rows(batch.values(shift)[batch.source, batch.action, None])
+    return weight + shift - ridge.solve_rows(batch.taken(batch.values(shift))[:, None])
 
 
 def _advantages(ridge: SharedRidge, v: Tensor, gamma: float) -> Tensor:

@@ -14,6 +14,7 @@ class Solution(NamedTuple):
     status: Status
     iterations: int
     policy_change: float
+    q: Tensor | None = None  # (M, A) at the batch's states, if the solver has them at hand
 
     def weight_for_all(self, seen: Tensor) -> Tensor:
         """With a row for every action. One that is not ``seen`` gets the mean of the others."""
