@@ -84,37 +84,47 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
     while jumps and (gamma * options.trace_decay) ** 2 ** len(jumps) > 0.005:
         jumps.append(jumps[-1][jumps[-1]])
 
-    q = batch.weight.new_zeros(len(batch.states), batch.num_actions) if start is None else start.to(batch.dtype)
-    status: Status = "max_iterations"
-    for iteration in range(1, options.max_iterations + 1):  # noqa: B007
+    def state_values(q: Tensor) -> tuple[Tensor, Tensor]:
+        """``v`` ``(M,)``, and ``(N,)`` whether the action that follows each row is not the greedy one."""
         safe = q if action_doubt is None else _penalty(batch, q, action_doubt, options.offline).neg_().add_(q)
         best = safe.amax(1)
         v = torch.lerp(best, safe.mean(1), softness).clamp_(low, high)
         if doubt is not None:
             v -= doubt * (v - (batch.ranks.min(v.min()) if options.offline else worst_ending)).clamp_min_(0)
-        following = v.index_select(0, batch.target)
+        return v, (batch.taken(safe) < best.index_select(0, batch.source)).index_select(0, successor)
+
+    def regress(v: Tensor, strayed: Tensor) -> tuple[Tensor, float]:
+        """The weights and the offset that fit the returns."""
         # The return after a non-greedy action says less about the greedy policy.
-        strayed = (batch.taken(safe) < best.index_select(0, batch.source)).index_select(0, successor)
         carry = torch.where(strayed, trace * (1 - options.trace_cut), trace)
-        returns = torch.addcmul(batch.reward, discount - carry, following)
+        returns = torch.addcmul(batch.reward, discount - carry, v.index_select(0, batch.target))
         for jump in jumps:
             returns = returns.addcmul_(carry, returns.index_select(0, jump))
             carry = carry * carry.index_select(0, jump)
         offset = float(batch.mean(returns))
-        weight = ridge.solve(batch.project(batch.tally(returns - offset)))
-        before, q = q, batch.values(weight).add_(offset)
+        return ridge.solve(batch.project(batch.tally(returns.sub_(offset)))), offset
+
+    q = batch.weight.new_zeros(len(batch.states), batch.num_actions) if start is None else start.to(batch.dtype)
+    status: Status = "max_iterations"
+    for iteration in range(1, options.max_iterations + 1):  # noqa: B007
+        before = q
+        v, strayed = state_values(before)
+        weight, offset = regress(v, strayed)
+        q = batch.values(weight).add_(offset)
         moved, top, minus_bottom = batch.ranks.max(torch.stack([(q - before).abs_().max(), q.max(), -q.min()]))
         if moved <= options.tolerance * (top + minus_bottom):
             status = "converged"
             break
     if not math.isfinite(moved):
         raise ValueError("the Q-values overflowed; scale the rewards down")
+    change = batch.policy_change(before.max(1).indices.short(), q.max(1).indices.short())
+    del before  # the penalty below needs the room
     if options.lookahead and batch.num_actions > 1 and not batch.basis.discrete:
-        error = batch.reward + discount * following - batch.taken(q)
+        error = batch.reward + discount * v[batch.target] - batch.taken(q)
         weight = look_ahead(ridge, weight, v, error, gamma, options.lookahead)
     if action_doubt is not None and options.offline:  # so that the linear policy avoids those actions too
         weight = weight - ridge.solve_everywhere(_penalty(batch, q, action_doubt, offline=True))
-    return Solution(weight, offset, status, iteration, batch.policy_change(before.max(1).indices, q.max(1).indices))
+    return Solution(weight, offset, status, iteration, change)
 
 
 def _penalty(batch: Batch, q: Tensor, doubt: Tensor, offline: bool) -> Tensor:
