@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torchpvf.cli.arguments import parse
+from torchpvf.cli.imports import lasting_imports
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -15,7 +16,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     sys.path.append(str(Path.cwd()))  # so that --env module:Id finds a module here
     try:
         arguments, overrides = parse(argv)
-        return int(importlib.import_module(f"torchpvf.cli.{arguments.command}").main(arguments, overrides))
+        with lasting_imports():
+            command = importlib.import_module(f"torchpvf.cli.{arguments.command}")
+        return int(command.main(arguments, overrides))
     except (ValueError, OSError, ImportError, KeyboardInterrupt, SystemExit) as error:
         notes = getattr(error, "__notes__", [])
         if os.environ.get("TORCHPVF_DEBUG") or (isinstance(error, SystemExit) and not notes):

@@ -5,6 +5,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from torchpvf.cli.imports import lasting_imports
 from torchpvf.options import build
 from torchpvf.training.config import RunConfig, overridden, read_settings
 from torchpvf.training.folder import RunFolder
@@ -28,12 +29,11 @@ def main(arguments: Namespace, overrides: dict[str, Any]) -> int:
         settings = overridden(saved, overrides)
     build(RunConfig, settings)
 
-    from torchpvf.training.plan import Plan
-
+    with lasting_imports():
+        from torchpvf.training.plan import Plan
     plan = Plan(settings, resumed)
-
-    from torchpvf.training.trainer import run
-
+    with lasting_imports():
+        from torchpvf.training.trainer import run
     if summary := run(plan):
         print("\n".join(describe(summary)))
     return 0

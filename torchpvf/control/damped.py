@@ -12,6 +12,8 @@ from torchpvf.control.lookahead import look_ahead
 from torchpvf.control.regression import SharedRidge
 from torchpvf.control.solution import Solution, Status
 
+CHECK_EVERY = 5  # backups between tests for convergence, each of which is a pass over Q and an exchange between ranks
+
 
 @dataclass(frozen=True)
 class Damping:
@@ -106,11 +108,13 @@ def damped_backups(batch: Batch, start: Tensor | None, options: Damping) -> Solu
 
     q = batch.weight.new_zeros(len(batch.states), batch.num_actions) if start is None else start.to(batch.dtype)
     status: Status = "max_iterations"
-    for iteration in range(1, options.max_iterations + 1):  # noqa: B007
+    for iteration in range(1, options.max_iterations + 1):
         before = q
         v, strayed = state_values(before)
         weight, offset = regress(v, strayed)
         q = batch.values(weight).add_(offset)
+        if iteration % CHECK_EVERY and iteration < options.max_iterations:
+            continue
         moved, top, minus_bottom = batch.ranks.max(torch.stack([(q - before).abs_().max(), q.max(), -q.min()]))
         if moved <= options.tolerance * (top + minus_bottom):
             status = "converged"
