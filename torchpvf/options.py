@@ -82,4 +82,4 @@ def optional_import(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise ImportError(f"{error}; install torchpvf's '{extra}' extra: pip install '.[{extra}]'") from error
+        raise ImportError(f"{error}; it comes with an extra: pip install 'torchpvf[{extra}]'") from error

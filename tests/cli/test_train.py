@@ -1,3 +1,4 @@
+import importlib.metadata
 import json
 import re
 import sys
@@ -165,3 +166,7 @@ def test_help_is_short_and_loads_no_torch():
     result = python("-X", "importtime", "-m", "torchpvf", "train", "--help")
     assert 10 < len(result.stdout.splitlines()) < 30
     assert not re.search(r"\| +torch$", result.stderr, re.MULTILINE)
+
+
+def test_the_version_is_the_installed_one():
+    assert python("-m", "torchpvf", "--version").stdout.strip() == importlib.metadata.version("torchpvf")

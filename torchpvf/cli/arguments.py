@@ -4,6 +4,8 @@ import argparse
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
+from torchpvf import __version__
+
 MORE = """\
 Any setting of a configuration file is also a flag, and flags win:
   --basis.num_features 30   --head.gamma 0.95   --explore.num_envs 8
@@ -39,6 +41,7 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="torchpvf", description="Proto-value functions and least-squares control.")
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     train = commands.add_parser("train", help="learn a basis and a policy", usage="%(prog)s [options]", epilog=MORE)
