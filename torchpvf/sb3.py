@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor
 
 from torchpvf.bases import Basis
-from torchpvf.data.spaces import layout_of, layout_width
+from torchpvf.data.layout import layout_of, layout_width
 
 
 class BasisExtractor(BaseFeaturesExtractor):

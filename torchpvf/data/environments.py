@@ -6,7 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from torchpvf.data.spaces import Spaces, flatten
+from torchpvf.data.layout import flatten
+from torchpvf.data.spaces import Spaces
 
 EnvLike = str | Callable[[], gym.Env[Any, Any]]
 Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # next_obs, reward, terminated, truncated
@@ -40,7 +41,7 @@ class EnvPool:
         self.env, self.env_kwargs = env, dict(env_kwargs or {})
         self.envs = [make_env(env, env_kwargs)]
         first = self.envs[0]
-        self.spaces = Spaces.of(first.observation_space, first.action_space, action_bins)
+        self.spaces = Spaces.of(first.observation_space, first.action_space, action_bins).binned()
         limited = first.has_wrapper_attr("_max_episode_steps")  # an environment from a callable may have no spec
         self.time_limit: int | None = first.get_wrapper_attr("_max_episode_steps") if limited else None
 

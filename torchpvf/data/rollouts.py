@@ -109,7 +109,7 @@ def to_transitions(records: list[Record], spaces: Spaces) -> Transitions:
     stream, *columns = map(np.concatenate, zip(*records, strict=True))
     order = stream.argsort(kind="stable")
     obs, action, next_obs, reward, terminated, truncated = (column[order] for column in columns)
-    return Transitions(obs, np.take(spaces.labels, action), reward, next_obs, terminated, truncated, spaces=spaces)
+    return Transitions(obs, spaces.enumerated[action], reward, next_obs, terminated, truncated, spaces=spaces)
 
 
 def collect(

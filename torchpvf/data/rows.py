@@ -58,3 +58,12 @@ def _words(table: np.ndarray) -> np.ndarray:
     """The table's bits in as few unsigned columns as its width allows."""
     table = np.ascontiguousarray(table + 0.0 if table.dtype.kind == "f" else table)  # -0.0 is 0.0
     return table.view(f"u{np.gcd(8, table.shape[1] * table.itemsize)}")
+
+
+def nearest_rows(rows: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """For each of ``rows``, the position of the nearest row of a short ``table``, in units of its columns' ranges."""
+    first, number = distinct_rows(rows)
+    low, span = table.min(0).astype(float), np.ptp(table.astype(float), axis=0)
+    points, centres = ((each - low) / np.where(span > 0, span, 1) for each in (rows[first], table))
+    parts = np.array_split(points, 1 + len(points) // 4096)
+    return np.concatenate([((centres**2).sum(1) - 2 * part @ centres.T).argmin(1) for part in parts])[number]

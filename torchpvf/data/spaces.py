@@ -1,22 +1,32 @@
-"""The translation between an environment's observations and actions and the library's rows and labels."""
+"""The translation between an environment's observations and actions and the library's rows and positions."""
 
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import torch
 from gymnasium import spaces
 
 from torchpvf import limits
+from torchpvf.data.categories import as_column, as_table, is_text, number_texts, row_names, to_rows
+from torchpvf.data.layout import (
+    KeyedRow,
+    Layout,
+    flatten,
+    has_keys,
+    layout_of,
+    layout_width,
+    leading_shape,
+    leaf_spaces,
+    leaves,
+)
+from torchpvf.data.rows import nearest_rows
 
-DEFAULT_ACTION_BINS = {1: 5}  # by the number of action dimensions; 3 for more
 MOST_COMBINATIONS = 100_000  # past this, states of several whole numbers seldom recur, and are treated as points
-
-# An array's shape, {"dict": {key: layout}} or {"tuple": [layout]}.
-Layout = list[int] | dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -26,9 +36,16 @@ class Spaces:
     Attributes:
         layout: The structure of one observation. Observations are flattened to rows in this order.
         discrete: Whether observations are whole numbers that name the states of a table.
-        labels: The actions as they appear in ``Transitions.action``, ascending.
-        action_table: For Box and other array actions, the array that each label stands for.
-        action_dtype: The NumPy type of those arrays.
+        labels: Discrete actions, ascending; the positions in ``action_table`` if there is one; empty if
+            actions are continuous.
+        action_table: For binned and other array actions, the array at each position.
+        action_dtype, action_shape: The NumPy type and the shape of one action.
+        action_low, action_high: The flat bounds of Box actions, binned or not.
+        action_texts: For a log's text actions, the text of each label.
+        action_names, obs_names: A log's columns.
+        categories: The texts of each of ``obs_names`` that holds texts.
+        obs_parts: The Gymnasium space of each array in an observation, if an environment declared them.
+        inferred: Whether ``discrete`` is only a guess from bare numbers.
     """
 
     layout: Layout
@@ -36,62 +53,268 @@ class Spaces:
     labels: list[int]
     action_table: list[Any] | None = None
     action_dtype: str = "int64"
+    action_shape: list[int] | None = None
+    action_low: list[float] | None = None
+    action_high: list[float] | None = None
+    action_texts: list[str] | None = None
+    action_names: list[str] | None = None
+    obs_names: list[str] | None = None
+    categories: dict[str, list[str]] | None = None
+    obs_parts: list[str] | None = None
+    inferred: bool = False
+
+    def __post_init__(self) -> None:
+        if self.action_shape is None:
+            table = self._actions
+            vars(self)["action_shape"] = list(table.shape[1:])
+            if table.dtype.kind == "f" and self.labels:  # bins, which reach from bound to bound
+                vars(self).update(action_low=table.min(0).ravel().tolist(), action_high=table.max(0).ravel().tolist())
 
     @classmethod
     def of(cls, observations: spaces.Space[Any], actions: spaces.Space[Any], bins: int | None = None) -> Self:
-        """Describe Gymnasium spaces. Each dimension of a Box action is cut into ``bins`` values."""
-        layout = layout_of(observations)
-        discrete = isinstance(observations, spaces.Discrete) or _count_states(observations) <= MOST_COMBINATIONS
+        """Describe Gymnasium spaces. Box actions are continuous, unless cut into ``bins`` values a dimension."""
+        layout, parts = layout_of(observations), leaf_spaces(observations)
+        discrete = isinstance(observations, spaces.Discrete) or math.prod(map(_count, parts)) <= MOST_COMBINATIONS
+        described = cls(layout, discrete, [], obs_parts=list(map(_describe, parts)))
         if isinstance(actions, spaces.Discrete):
             limits.ACTIONS.check(int(actions.n))
-            return cls(layout, discrete, list(range(actions.start, actions.start + actions.n)))
-        axes = _action_axes(actions, bins)
+            return replace(described, labels=list(range(actions.start, actions.start + actions.n)))
+        if not isinstance(actions, spaces.Box | spaces.MultiDiscrete | spaces.MultiBinary):
+            raise ValueError(f"{type(actions).__name__} actions are not supported; use Discrete or Box actions")
+        described = replace(described, action_shape=list(map(int, actions.shape)), action_dtype=str(actions.dtype))
+        if isinstance(actions, spaces.MultiBinary):
+            return described._on_grid([range(2)] * described.action_dim)
+        if isinstance(actions, spaces.MultiDiscrete):
+            return described._on_grid(
+                [range(a, a + n) for a, n in zip(actions.start.flat, actions.nvec.flat, strict=True)]
+            )
+        low, high = actions.low.ravel().tolist(), actions.high.ravel().tolist()
+        described = replace(described, action_low=low, action_high=high)
+        if bins is not None:
+            return described.binned(bins)
+        if actions.low.dtype.kind != "f" and np.prod(np.subtract(high, low, dtype=float) + 1) <= limits.ACTIONS.most:
+            return described._on_grid([range(a, b + 1) for a, b in zip(low, high, strict=True)])
+        return described
+
+    def binned(self, bins: int | None = None) -> Self:
+        """Cut continuous actions into ``bins`` values a dimension: by default 5 for one dimension, else 3."""
+        if not self.continuous:
+            return self
+        bins = (5 if self.action_dim == 1 else 3) if bins is None else bins
+        if bins < 2:
+            raise ValueError(f"action_bins={bins} leaves no choice of action; use 2 or more")
+        limits.ACTIONS.check(bins)
+        axes = np.linspace(*self._finite_bounds, bins).astype(self.action_dtype).T
+        return self._on_grid([np.unique(axis) for axis in axes])
+
+    def _on_grid(self, axes: list[Any]) -> Self:
         limits.ACTIONS.check(math.prod(map(len, axes)))
-        table = np.array(list(itertools.product(*axes)), actions.dtype).reshape(-1, *actions.shape or ())
-        return cls(layout, discrete, list(range(len(table))), table.tolist(), table.dtype.name)
+        return self.with_table(np.array(list(itertools.product(*axes))))
+
+    def with_table(self, actions: np.ndarray) -> Self:
+        """These spaces, with just the array actions ``(count, action_dim)``."""
+        table = actions.astype(self.action_dtype).reshape(-1, *self.action_shape or ())
+        return replace(self, labels=list(range(len(table))), action_table=table.tolist())
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    @property
+    # Observations
+
+    @cached_property
     def obs_shape(self) -> tuple[int, ...]:
         """The shape of one observation, once any Dict or Tuple is flattened."""
-        return tuple(self.layout) if isinstance(self.layout, list) else (layout_width(self.layout),)
+        return tuple(self.layout) if isinstance(self.layout, list) else (self.obs_width,)
 
-    @property
+    @cached_property
     def obs_width(self) -> int:
         return layout_width(self.layout)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """A name for each column of a row."""
+        if self.obs_names:
+            return row_names(self.obs_names, self.categories or {})
+        sizes = [(name, math.prod(shape)) for name, shape in leaves(self.layout)]
+        return [f"{name}[{place}]" if size > 1 else name for name, size in sizes for place in range(size)]
+
+    def column_order(self, columns: list[str]) -> np.ndarray | None:
+        """Where each of our columns stands among ``columns``, if those are the same ones in another order."""
+        if columns == self.columns or sorted(columns) != sorted(self.columns):
+            return None
+        return np.argsort(columns)[np.argsort(self.columns).argsort()]
+
+    def rows(self, obs: Any) -> tuple[np.ndarray, tuple[int, ...]]:
+        """One observation or a batch, in any form, as float64 rows ``(n, width)``; and the batch's shape."""
+        array = obs if type(obs) is np.ndarray and obs.dtype.kind in "biuf" else self._numbers(obs)
+        lead = leading_shape(array.shape, self.obs_shape)
+        rows = array.astype(np.float64).reshape(-1, self.obs_width)
+        if not np.isfinite(rows).all():
+            raise ValueError("obs holds NaN or infinity")
+        return rows, lead
+
+    def _numbers(self, obs: Any) -> np.ndarray:
+        if isinstance(obs, torch.Tensor):
+            return obs.detach().cpu().double().numpy()
+        if isinstance(obs, KeyedRow):
+            order = self.column_order(obs.columns or [])
+            return np.asarray(obs if order is None else obs[..., order])
+        structured = Mapping | tuple if isinstance(self.layout, dict) else Mapping
+        if isinstance(obs, list) and obs and isinstance(obs[0], structured):
+            return np.stack([self._numbers(one) for one in obs])
+        if isinstance(self.layout, dict) and isinstance(obs, structured):
+            return flatten(obs, self.layout)
+        table = as_table(obs) if self.obs_names else None
+        if table is None and self.categories and self.obs_names:
+            cells = np.array(obs, object)
+            if any(isinstance(cell, str) for cell in cells.flat):  # the log's columns, in their order
+                cells = cells.reshape(*leading_shape(cells.shape, self.obs_shape and (len(self.obs_names),)), -1)
+                table = {name: as_column(cells[..., place]) for place, name in enumerate(self.obs_names)}
+        if table is not None and self.obs_names:
+            rows = to_rows(table, self.obs_names, self.categories or {})
+            return rows.reshape(rows.shape[:-1] + self.obs_shape)
+        try:
+            return np.array(obs, np.float64)
+        except (TypeError, ValueError):
+            raise ValueError(f"obs must be numbers of shape {self.obs_shape}, not {obs!r:.60}") from None
+
+    # Actions
+
+    @property
+    def continuous(self) -> bool:
+        return not self.labels
+
+    @property
+    def array_actions(self) -> bool:
+        """Whether ``Transitions.action`` is ``(N, action_dim)``, rather than ``(N,)`` labels."""
+        return self.continuous or self.action_table is not None
+
+    @cached_property
+    def action_dim(self) -> int:
+        return math.prod(self.action_shape or ())
 
     @cached_property
     def _actions(self) -> np.ndarray:
         return np.array(self.labels if self.action_table is None else self.action_table, self.action_dtype)
 
-    def decode(self, index: Any) -> Any:
-        """The action that ``env.step`` accepts, for each position in ``labels``."""
-        action = self._actions.take(index, axis=0)
+    @cached_property
+    def _bounds(self) -> np.ndarray:
+        return np.array([self.action_low, self.action_high], np.float64)
+
+    @cached_property
+    def _finite_bounds(self) -> np.ndarray:
+        if not np.isfinite(self._bounds).all():
+            raise ValueError("Box actions need finite bounds to be binned or explored; give the action space bounds")
+        return self._bounds
+
+    def within_bounds(self, actions: np.ndarray) -> bool:
+        """Whether all ``(n, action_dim)`` are inside the Box, but for rounding."""
+        return bool(np.allclose(actions, actions.clip(*self._bounds)))
+
+    def decode(self, chosen: Any) -> Any:
+        """What ``env.step`` accepts, for positions in ``labels`` or for continuous actions ``(*, action_dim)``."""
+        if self.continuous:
+            action = np.minimum(np.maximum(chosen, self._bounds[0]), self._bounds[1])
+            action = action if self.action_dtype.startswith("float") else action.round()
+            return action.astype(self.action_dtype).reshape((*action.shape[:-1], *(self.action_shape or ())))[()]
+        action = (np.array(self.action_texts) if self.action_texts else self._actions).take(chosen, axis=0)
         return action.item() if self.action_table is None and action.ndim == 0 else action
+
+    def encode(self, actions: Any, count: int) -> np.ndarray:
+        """``count`` of the environment's actions in the form of ``Transitions.action``."""
+        array = as_column(actions)
+        if self.action_texts and is_text(array):
+            array = number_texts("action", array, self.action_texts)
+        if array.dtype.kind not in "biuf" or array.size != count * self.action_dim or array.shape[:1] != (count,):
+            raise ValueError(
+                f"action has shape {array.shape}; it needs {self.action_dim} numbers for each of {count} rows"
+            )
+        return array.reshape((count, self.action_dim) if self.array_actions else count)
+
+    def positions(self, actions: np.ndarray) -> np.ndarray:
+        """The position of the nearest enumerated action, for each row in the form of ``Transitions.action``."""
+        if self.continuous:
+            raise ValueError("continuous actions have no positions; give action_bins to enumerate them")
+        if self.action_table is None:
+            return np.searchsorted((self._actions[1:] + self._actions[:-1]) / 2, actions)
+        return nearest_rows(actions, self.enumerated)
+
+    @cached_property
+    def enumerated(self) -> np.ndarray:
+        """The action at each position, in the form of ``Transitions.action``."""
+        return self.encode(self._actions, len(self.labels))
+
+    def sample(self, count: int, rng: np.random.Generator, mask: np.ndarray | None = None) -> np.ndarray:
+        """Uniformly random actions, among those that ``mask`` allows."""
+        if self.continuous:
+            low, high = self._finite_bounds
+            return self.decode(low + (high - low) * rng.random((count, self.action_dim)))
+        if mask is None:
+            return self.decode((rng.random(count) * len(self.labels)).astype(int))
+        return self.decode((rng.random(mask.shape) + mask).argmax(1))
+
+    def masks(self, mask: Any, count: int) -> np.ndarray:
+        """One action mask or ``count`` of them, checked, as ``(count, len(labels))`` booleans."""
+        array, size = np.asarray(mask), len(self.labels)
+        if array.shape[-1:] != (size,) or array.size not in (size, count * size) or (array != array.astype(bool)).any():
+            raise ValueError(f"an action mask needs a 0 or 1 for each of the {size} actions, not {mask!r:.60}")
+        if not array.any(-1).all():
+            raise ValueError("an action mask allows no action")
+        return np.broadcast_to(array.reshape(-1, size), (count, size)).astype(bool)
+
+    def describe_actions(self) -> str:
+        if self.action_low is not None:
+            return (
+                f"Box actions from {np.round(self.action_low, 4)!s:.80} to {np.round(self.action_high or 0, 4)!s:.80}"
+            )
+        kind = "Discrete" if self.action_table is None else "array"
+        return f"the {kind} actions {self.action_texts or self.action_table or self.labels!s:.160}"
+
+    # Two descriptions
+
+    def require_observations_fit(self, other: "Spaces", mine: str, theirs: str = "the environment") -> None:
+        if self.categories != other.categories:
+            raise ValueError(f"{mine} has the texts {self.categories!s:.200}, {theirs} {other.categories!s:.200}")
+        if self.obs_width != other.obs_width:
+            raise ValueError(f"{mine} has observations of width {self.obs_width}, {theirs} of {other.obs_width}")
+        both = (self, other)
+        if all(has_keys(one.layout) for one in both) or all(one.obs_names for one in both):
+            views = [sorted(one.columns) for one in both]
+            if views[0] != views[1]:
+                only = [[name for name in a if name not in set(b)] for a, b in (views, views[::-1])]
+                raise ValueError(f"{mine} has the observations {only[0]!s:.200}, {theirs} {only[1]!s:.200}")
+        if all(len(one.obs_shape) > 1 for one in both) and self.obs_shape != other.obs_shape:
+            raise ValueError(f"{mine} has observations of shape {self.obs_shape}, {theirs} of {other.obs_shape}")
+        if self.obs_parts and other.obs_parts:  # states that are names mean nothing in another space
+            named = [sorted(part for part in one.obs_parts or () if not part.startswith("Box")) for one in both]
+            if named[0] != named[1]:
+                ours, others = (", ".join(one.obs_parts or ()) for one in both)
+                raise ValueError(f"{mine} has the observations {ours}, {theirs} {others}")
 
     def require_fit(self, other: "Spaces", mine: str) -> None:
         """Raise unless an environment with the spaces ``other`` suits these, which belong to ``mine``."""
-        if self.obs_width != other.obs_width:
-            raise ValueError(f"{mine} has observations of width {self.obs_width}, the environment of {other.obs_width}")
-        if self.action_table is None and not set(self.labels) <= set(other.labels):
-            raise ValueError(f"{mine} has the actions {self.labels}, the environment {other.labels}")
+        self.require_observations_fit(other, mine)
+        declared = bool(self.obs_parts and other.obs_parts)  # a log need not show every action
+        if (self.array_actions, self.action_dim, self.action_texts) != (
+            other.array_actions,
+            other.action_dim,
+            other.action_texts,
+        ):
+            fits = False
+        elif other.action_low is not None:
+            fits = (
+                other.within_bounds(self._bounds)
+                if self.action_low
+                else not declared and other.within_bounds(self.enumerated)
+            )
+        else:
+            fits = not self.continuous and (self.enumerated == other.enumerated[other.positions(self.enumerated)]).all()
+            fits = fits and (not declared or len(self.labels) == len(other.labels))
+        if not fits:
+            raise ValueError(f"{mine} has {self.describe_actions()}, the environment {other.describe_actions()}")
 
 
-def layout_of(space: spaces.Space[Any]) -> Layout:
-    if isinstance(space, spaces.Dict):
-        return {"dict": {str(key): layout_of(part) for key, part in space.items()}}
-    if isinstance(space, spaces.Tuple):
-        return {"tuple": [layout_of(part) for part in space]}
-    if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return [int(size) for size in space.shape or ()]
-    raise ValueError(f"{type(space).__name__} observations are not supported; wrap the env to give numbers")
-
-
-def _count_states(space: spaces.Space[Any]) -> float:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return math.prod(map(_count_states, space.values() if isinstance(space, spaces.Dict) else space))
+def _count(space: spaces.Space[Any]) -> float:
     if isinstance(space, spaces.MultiBinary):
         return 2.0 ** min(math.prod(space.shape), 64)
     if isinstance(space, spaces.MultiDiscrete):
@@ -99,41 +322,10 @@ def _count_states(space: spaces.Space[Any]) -> float:
     return float(space.n) if isinstance(space, spaces.Discrete) else math.inf
 
 
-def layout_width(layout: Layout) -> int:
-    if isinstance(layout, list):
-        return math.prod(layout)
-    return sum(map(layout_width, layout["dict"].values() if "dict" in layout else layout["tuple"]))
-
-
-def flatten(obs: Any, layout: Layout) -> np.ndarray:
-    """Copy one observation, or a batch in Gymnasium's form, to an array of shape ``(*, width)``."""
-    if isinstance(layout, list):
-        array = np.array(obs)
-        lead = array.shape[: array.ndim - len(layout)]
-        if array.shape[len(lead) :] != tuple(layout):
-            raise ValueError(f"obs has shape {array.shape}, which does not end in {tuple(layout)}")
-        return array.reshape(*lead, math.prod(layout))
-    if "dict" in layout:
-        named = {str(key): value for key, value in obs.items()} if isinstance(obs, Mapping) else {}
-        if missing := layout["dict"].keys() - named.keys():
-            raise ValueError(f"obs lacks the keys {sorted(missing)}")
-        parts = [flatten(named[key], part) for key, part in layout["dict"].items()]
-    else:
-        parts = [flatten(value, part) for value, part in zip(obs, layout["tuple"], strict=True)]
-    return np.concatenate(parts, axis=-1)
-
-
-def _action_axes(space: spaces.Space[Any], bins: int | None) -> list[np.ndarray]:
-    if isinstance(space, spaces.MultiDiscrete):
-        return [start + np.arange(n) for start, n in zip(space.start.flat, space.nvec.flat, strict=True)]
-    if isinstance(space, spaces.MultiBinary):
-        return [np.arange(2)] * math.prod(space.shape)
-    if not isinstance(space, spaces.Box):
-        raise ValueError(f"{type(space).__name__} actions are not supported; use Discrete or Box actions")
-    if not space.is_bounded():
-        raise ValueError("Box actions need finite bounds to be cut into bins; give the action space bounds")
-    bins = bins or DEFAULT_ACTION_BINS.get(space.low.size, 3)
-    if bins < 2:
-        raise ValueError(f"action_bins={bins} leaves no choice of action; use 2 or more")
-    bounds = zip(space.low.flat, space.high.flat, strict=True)
-    return [np.unique(np.linspace(low, high, bins).astype(space.dtype)) for low, high in bounds]
+def _describe(space: spaces.Space[Any]) -> str:
+    """A text that does not depend on Gymnasium's version, as its ``repr`` does."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        size = space.n if isinstance(space, spaces.Discrete) else space.nvec.tolist()
+        start = f", start={np.asarray(space.start).tolist()}" if np.any(space.start) else ""
+        return f"{type(space).__name__}({size}{start})"
+    return f"{'Box' if isinstance(space, spaces.Box) else 'MultiBinary'}{tuple(map(int, space.shape or ()))}"

@@ -1,7 +1,7 @@
 """A table of experience."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -10,12 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchpvf import limits
-from torchpvf.data.rows import as_numbers, distinct_rows, is_whole, refuse_rows
+from torchpvf.data.categories import as_table, to_rows, to_table
+from torchpvf.data.episodes import join_episodes, number_episodes
+from torchpvf.data.inference import action_array, infer_actions, infer_observations, name_columns, unite
+from torchpvf.data.layout import flatten
+from torchpvf.data.rows import as_numbers, distinct_rows, refuse_rows
 from torchpvf.data.spaces import Spaces
 from torchpvf.files import PathLike, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+HEADER = "torchpvf"  # the entry that marks an `.npz` file as ours
 RUN = 50
 
 # Each field's name in D4RL, which is its name in our `.npz` files.
@@ -27,6 +31,7 @@ D4RL_NAMES = {
     "terminated": "terminals",
     "truncated": "timeouts",
 }
+SAVED_NAMES = {**D4RL_NAMES, "episode": "episodes", "mask": "action_masks", "next_mask": "next_action_masks"}
 
 
 class StateIndex(NamedTuple):
@@ -41,11 +46,15 @@ class Transitions:
     """``N`` steps of experience, as CPU tensors. The arguments may be arrays, tensors or lists.
 
     Args:
-        obs, next_obs: ``(N, *obs_shape)``, stored flat as ``(N, width)``.
-        action: ``(N,)`` whole-number labels.
+        obs, next_obs: ``(N, *obs_shape)``, or ``{name: column}`` with numbers or texts. Stored as ``(N, width)``.
+        action: The environment's own actions: ``(N,)`` labels or texts, or ``(N, action_dim)`` numbers. Floats
+            that are not labels are continuous actions, within the ranges that they show.
         reward: ``(N,)``.
         terminated: ``(N,)``, true where the episode reached an end state, whose value is zero.
         truncated: ``(N,)``, true where the episode was cut short. Learning bootstraps through these.
+        episode: ``(N,)`` labels. By default an episode lasts until a flag, or until a row does not start where
+            the one before it led.
+        mask, next_mask: ``(N, actions)``, true for the actions that are allowed in ``obs`` and ``next_obs``.
         spaces: The environment's spaces. By default they are inferred from the data.
         dropped: How many rows of the source file had no next observation.
 
@@ -65,49 +74,55 @@ class Transitions:
         terminated: Any,
         truncated: Any = None,
         *,
+        episode: Any = None,
+        mask: Any = None,
+        next_mask: Any = None,
         spaces: Spaces | None = None,
         dropped: int = 0,
     ) -> None:
-        obs, next_obs = as_numbers("obs", obs), as_numbers("next_obs", next_obs)
+        obs, next_obs, named = _observations(obs, next_obs, spaces)
         size = len(obs)
-        if size == 0:
-            raise ValueError("obs has 0 rows; at least 1 transition is needed")
-        if len(next_obs) != size or next_obs.size != obs.size:
-            raise ValueError(f"next_obs has shape {next_obs.shape}, but obs has {obs.shape}")
-        action = column("action", action, size)
-        if action.dtype.kind == "f":
-            refuse_rows("action", action, action != action.round(), "is not a whole number; bin the actions")
-        self.action = torch.from_numpy(action.astype(np.int64))
+        action, names = action_array(action, spaces.action_names if spaces else None)
+        if action.shape[:1] != (size,) or not action.size:
+            raise ValueError(f"action has shape {action.shape}; it needs one for each of the {size} rows")
         self.reward = torch.from_numpy(column("reward", reward, size).astype(np.float64))
         self.terminated = torch.from_numpy(flags("terminated", terminated, size))
         self.truncated = torch.from_numpy(flags("truncated", truncated, size))
-        dtype = _storage_type(np.result_type(obs, next_obs))
-        self.obs = torch.from_numpy(obs.reshape(size, -1).astype(dtype))
-        self.next_obs = torch.from_numpy(next_obs.reshape(size, -1).astype(dtype))
+        self.spaces = spaces or Spaces(
+            **infer_observations(obs, next_obs, named), **infer_actions(action), action_names=names
+        )
+        obs, next_obs = obs.reshape(size, -1), next_obs.reshape(size, -1)
+        if obs.shape[1] != self.spaces.obs_width:
+            raise ValueError(f"obs has width {obs.shape[1]}, but its space has {self.spaces.obs_width}")
+        self.obs, self.next_obs = torch.from_numpy(obs), torch.from_numpy(next_obs)
+        self.action = torch.from_numpy(_actions(self.spaces.encode(action, size), self.spaces))
+        self.episode = torch.from_numpy(number_episodes(episode, obs, next_obs, self.ended.numpy()))
+        self.mask, self.next_mask = _masks(mask, next_mask, self.spaces, self.ended.numpy())
         self.dropped = dropped
-        self.spaces = spaces or self._infer_spaces(obs.shape[1:])
-        unknown = ~np.isin(action, self.spaces.labels)
-        refuse_rows("action", action, unknown, f"is not one of the actions {self.spaces.labels}")
-
-    def _infer_spaces(self, shape: tuple[int, ...]) -> Spaces:
-        labels = np.unique(self.action.numpy()).tolist()
-        limits.ACTIONS.check(len(labels))
-        whole = is_whole(self.obs.numpy()) and is_whole(self.next_obs.numpy())
-        # Whole numbers that seldom recur are readings from a sensor, not the names of states.
-        discrete = whole and len(shape) < 2 and len(self.index.states) <= max(len(self) // 2, 64)
-        scalar = not shape and not self.obs.is_floating_point()
-        return Spaces([] if scalar else list(shape or (1,)), discrete, labels)
 
     def __len__(self) -> int:
         return len(self.action)
 
     def __repr__(self) -> str:
-        return f"Transitions({len(self):,} steps, obs_shape={self.spaces.obs_shape}, {self.spaces.labels=})"
+        return f"Transitions({len(self):,} steps, obs_shape={self.spaces.obs_shape}, {self.spaces.describe_actions()})"
 
     def __getitem__(self, rows: Any) -> Self:
         """The transitions at a slice, a mask or an array of row numbers."""
-        fields = {name: getattr(self, name)[rows] for name in D4RL_NAMES}
-        return type(self)(**fields, spaces=self.spaces)
+        chosen = torch.arange(len(self))[rows].reshape(-1).numpy()
+        if not len(chosen):
+            raise ValueError("the selection has 0 rows; at least 1 transition is needed")
+        return self._of({name: array.take(chosen, 0) for name, array in self._arrays().items()}, self.spaces)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: value.numpy() for name in SAVED_NAMES if (value := getattr(self, name)) is not None}
+
+    @classmethod
+    def _of(cls, arrays: Mapping[str, np.ndarray], spaces: Spaces, dropped: int = 0) -> Self:
+        """Transitions from arrays that have been checked already."""
+        data = cls.__new__(cls)
+        vars(data).update(dict.fromkeys(SAVED_NAMES), spaces=spaces, dropped=dropped)
+        vars(data).update({name: torch.from_numpy(array) for name, array in arrays.items()})
+        return data
 
     def sample(self, size: int | None, rng: np.random.Generator, first: float = 0.0) -> Self:
         """About ``size`` rows, in random runs of consecutive ones; all of them if there are no more.
@@ -124,21 +139,66 @@ class Transitions:
         return self[rows[rows < len(self)]]
 
     @property
+    def ended(self) -> Tensor:
+        return self.terminated | self.truncated
+
+    @property
     def action_index(self) -> Tensor:
         """Each action's position in ``spaces.labels``."""
-        return torch.searchsorted(torch.tensor(self.spaces.labels), self.action)
+        return torch.from_numpy(self.spaces.positions(self.action.numpy()))
+
+    def binned(self, bins: int | None = None) -> Self:
+        """These steps, with each continuous action moved to the nearest of ``spaces.binned(bins)``."""
+        if not self.spaces.continuous:
+            return self
+        spaces = self.spaces.binned(bins)
+        action = _actions(spaces.enumerated[spaces.positions(self.action.numpy())], spaces)
+        return self._of({**self._arrays(), "action": action}, spaces, self.dropped)
+
+    def in_spaces(self, spaces: Spaces) -> Self:
+        """The same steps, for an environment or an agent: columns are matched by name, and actions must be its own."""
+        ours, arrays = self.spaces, self._arrays()
+        if ours is spaces or (ours == spaces and ours.columns == spaces.columns):
+            return self
+        if ours.categories and set(ours.categories) == set(spaces.categories or ()):
+            for name in ("obs", "next_obs"):
+                arrays[name] = to_table(arrays[name], ours.obs_names or [], ours.categories)  # type: ignore[assignment]
+        else:
+            ours.require_observations_fit(spaces, "the data")
+            if (order := spaces.column_order(ours.columns)) is not None:
+                arrays.update(obs=arrays["obs"].take(order, 1), next_obs=arrays["next_obs"].take(order, 1))
+        # A log does not say whether its whole numbers are labels or quantities, but an environment does.
+        unlike = ours.array_actions != spaces.array_actions and ours.obs_parts
+        if unlike or (ours.action_dim, bool(ours.action_texts)) != (spaces.action_dim, bool(spaces.action_texts)):
+            raise ValueError(f"the data has {ours.describe_actions()}, the environment {spaces.describe_actions()}")
+        if ours.action_texts:
+            arrays["action"] = ours.decode(arrays["action"])
+        elif spaces.action_low and not ours.array_actions and not spaces.within_bounds(ours.enumerated[:, None]):
+            raise ValueError(f"the data has {ours.describe_actions()}, the environment {spaces.describe_actions()}")
+        for name in {"mask", "next_mask"} & set(arrays):
+            mask = np.zeros((len(self), len(spaces.labels)), bool)
+            mask[:, spaces.positions(spaces.encode(ours.decode(range(len(ours.labels))), len(ours.labels)))] = arrays[
+                name
+            ]
+            arrays[name] = mask
+        return type(self)(**arrays, spaces=spaces, dropped=self.dropped)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Transitions"]) -> Self:
-        if len({part.spaces.obs_width for part in parts}) != 1:
-            raise ValueError("parts must be one or more Transitions with observations of the same width")
-        fields = {name: np.concatenate([getattr(part, name).numpy() for part in parts]) for name in D4RL_NAMES}
-        spaces = replace(
-            parts[0].spaces,
-            labels=sorted({label for part in parts for label in part.spaces.labels}),
-            discrete=all(part.spaces.discrete for part in parts),
-        )
-        return cls(**fields, spaces=spaces, dropped=sum(part.dropped for part in parts))
+        """All the steps of ``parts``. An episode that goes on in a later part stays one episode."""
+        if not parts:
+            raise ValueError("parts must be one or more Transitions")
+        spaces = unite([part.spaces for part in parts])
+        tables = [part.in_spaces(spaces)._arrays() for part in parts]
+        if any("mask" in table for table in tables):
+            everything = [np.ones((len(part), len(spaces.labels)), bool) for part in parts]
+            tables = [
+                {"mask": ones, "next_mask": ones, **table} for ones, table in zip(everything, tables, strict=True)
+            ]
+        arrays = {name: np.concatenate([table[name] for table in tables]) for name in tables[0] if name != "episode"}
+        ended = arrays["terminated"] | arrays["truncated"]
+        arrays["episode"] = join_episodes([t["episode"] for t in tables], arrays["obs"], arrays["next_obs"], ended)
+        return cls._of(arrays, spaces, sum(part.dropped for part in parts))
 
     @cached_property
     def index(self) -> StateIndex:
@@ -149,10 +209,70 @@ class Transitions:
 
     def save(self, path: PathLike) -> None:
         """Write an ``.npz`` file with D4RL's field names, which ``read_transitions`` reads back."""
-        arrays = {theirs: getattr(self, ours).numpy() for ours, theirs in D4RL_NAMES.items()}
-        header = json.dumps({"version": FORMAT_VERSION, "spaces": self.spaces.to_dict(), "dropped": self.dropped})
+        arrays: dict[str, Any] = {SAVED_NAMES[name]: array for name, array in self._arrays().items()}
+        header = {"version": FORMAT_VERSION, "spaces": self.spaces.to_dict(), "dropped": self.dropped}
         with replacing(path) as file:
-            np.savez(file, torchpvf=header, **arrays)
+            np.savez(file, **{HEADER: json.dumps(header), **arrays})
+
+    @classmethod
+    def from_saved(cls, archive: Mapping[str, np.ndarray]) -> Self:
+        """The transitions in the arrays of a file that ``save`` wrote, in this format or an earlier one."""
+        try:
+            header = json.loads(str(archive[HEADER]))
+            if header["version"] > FORMAT_VERSION:
+                raise ValueError(f"is of the newer format {header['version']}; upgrade torchpvf")
+            spaces = Spaces(**header["spaces"])
+            arrays = {ours: archive[saved] for ours, saved in SAVED_NAMES.items() if saved in archive}
+            if header["version"] == 1:  # it kept the positions of array actions, and not where its spaces came from
+                arrays["action"] = spaces.decode(arrays["action"]) if spaces.array_actions else arrays["action"]
+                spaces = replace(spaces, inferred=isinstance(spaces.layout, list) and not spaces.array_actions)
+            return cls(**arrays, spaces=spaces, dropped=int(header["dropped"]))
+        except (KeyError, IndexError, TypeError, json.JSONDecodeError) as error:
+            raise ValueError(f"is not whole, or has a damaged header ({error!r})") from None
+
+
+def _observations(obs: Any, next_obs: Any, spaces: Spaces | None) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+    """Both as fresh arrays of one type, and what ``name_columns`` says of them if they have named columns."""
+    named: dict[str, Any] = {}
+    if spaces and isinstance(spaces.layout, dict) and isinstance(obs, Mapping):
+        obs, next_obs = flatten(obs, spaces.layout), flatten(next_obs, spaces.layout)
+    elif (before := as_table(obs, series=False)) is not None and (
+        after := as_table(next_obs, series=False)
+    ) is not None:
+        if not isinstance(obs, Mapping) and not set(before) & set(after) and len(before) == len(after):
+            after = dict(zip(before, after.values(), strict=True))  # two selections from one DataFrame
+        named = vars(spaces) if spaces and spaces.obs_names else name_columns(before, after)
+        obs, next_obs = (to_rows(table, named["obs_names"], named["categories"] or {}) for table in (before, after))
+    obs, next_obs = as_numbers("obs", obs), as_numbers("next_obs", next_obs)
+    if len(obs) == 0:
+        raise ValueError("obs has 0 rows; at least 1 transition is needed")
+    if len(next_obs) != len(obs) or next_obs.size != obs.size:
+        raise ValueError(f"next_obs has shape {next_obs.shape}, but obs has {obs.shape}")
+    dtype = _storage_type(np.result_type(obs, next_obs))
+    return obs.astype(dtype, order="C"), next_obs.astype(dtype, order="C"), named
+
+
+def _actions(action: np.ndarray, spaces: Spaces) -> np.ndarray:
+    """Encoded actions in their storage type, refused unless they are among those enumerated."""
+    if not spaces.continuous:
+        nearest = spaces.enumerated[spaces.positions(action)]
+        # Bins that have been through a text file are off in their last digits.
+        slack = 1e-5 * np.ptp(spaces.enumerated, axis=0) if nearest.dtype.kind == "f" else 0
+        listed = spaces.action_table or spaces.labels
+        refuse_rows("action", action, abs(action - nearest) > slack, f"is not one of the actions {listed!s:.200}")
+        action = nearest
+    floats = spaces.action_dtype.startswith("float")
+    return action.astype(_storage_type(np.dtype(spaces.action_dtype)) if floats else np.int64)
+
+
+def _masks(mask: Any, next_mask: Any, spaces: Spaces, ended: np.ndarray) -> tuple[Tensor | None, Tensor | None]:
+    if mask is None and next_mask is None:
+        return None, None
+    if mask is None or next_mask is None or np.shape(next_mask) != (len(ended), len(spaces.labels)):
+        raise ValueError(f"mask and next_mask must both have shape ({len(ended)}, {len(spaces.labels)})")
+    following = np.array(next_mask)
+    following[ended & ~following.any(1)] = True  # nothing need be allowed once an episode is over
+    return torch.from_numpy(spaces.masks(mask, len(ended))), torch.from_numpy(spaces.masks(following, len(ended)))
 
 
 def column(name: str, values: Any, size: int) -> np.ndarray:
