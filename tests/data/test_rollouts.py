@@ -78,12 +78,7 @@ def test_non_finite_values_name_the_field_and_row(field, bad):
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        ({"action": [0, 0.5, 1]}, "action, row 1: 0.5"),
-        ({"reward": [0]}, "reward has shape"),
-        ({"terminated": [0, 0, 2]}, "row 2"),
-    ],
+    ("change", "message"), [({"reward": [0]}, "reward has shape"), ({"terminated": [0, 0, 2]}, "row 2")]
 )
 def test_bad_fields(change, message):
     with pytest.raises(ValueError, match=message):

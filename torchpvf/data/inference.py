@@ -88,7 +88,7 @@ def unite(parts: Sequence[Spaces]) -> Spaces:
     known = [part for part in parts if not part.inferred]
     united = replace(first, discrete=all(part.discrete for part in known or parts), inferred=not known)
     if not first.obs_parts and first.columns == (known or parts)[0].columns:
-        united = replace(united, obs_parts=(known or parts)[0].obs_parts)
+        united = replace(united, obs_parts=(known or parts)[0].obs_parts, num_states=(known or parts)[0].num_states)
     return _unite_actions(united, parts)
 
 

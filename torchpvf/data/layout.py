@@ -87,3 +87,20 @@ def leading_shape(given: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, 
     if shape:
         raise ValueError(f"obs has shape {given}; it should end in {shape}")
     return given
+
+
+def count_values(space: spaces.Space[Any]) -> float:
+    if isinstance(space, spaces.MultiBinary):
+        return 2.0 ** min(math.prod(space.shape), 64)
+    if isinstance(space, spaces.MultiDiscrete):
+        return math.prod(map(float, space.nvec.flat))
+    return float(space.n) if isinstance(space, spaces.Discrete) else math.inf
+
+
+def describe(space: spaces.Space[Any]) -> str:
+    """A text that does not depend on Gymnasium's version, as its ``repr`` does."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        size = space.n if isinstance(space, spaces.Discrete) else space.nvec.tolist()
+        start = f", start={np.asarray(space.start).tolist()}" if np.any(space.start) else ""
+        return f"{type(space).__name__}({size}{start})"
+    return f"{'Box' if isinstance(space, spaces.Box) else 'MultiBinary'}{tuple(map(int, space.shape or ()))}"

@@ -16,6 +16,8 @@ from torchpvf.data.categories import as_column, as_table, is_text, number_texts,
 from torchpvf.data.layout import (
     KeyedRow,
     Layout,
+    count_values,
+    describe,
     flatten,
     has_keys,
     layout_of,
@@ -45,6 +47,7 @@ class Spaces:
         action_names, obs_names: A log's columns.
         categories: The texts of each of ``obs_names`` that holds texts.
         obs_parts: The Gymnasium space of each array in an observation, if an environment declared them.
+        num_states: How many states an environment's discrete observations can take.
         inferred: Whether ``discrete`` is only a guess from bare numbers.
     """
 
@@ -61,6 +64,7 @@ class Spaces:
     obs_names: list[str] | None = None
     categories: dict[str, list[str]] | None = None
     obs_parts: list[str] | None = None
+    num_states: int | None = None
     inferred: bool = False
 
     def __post_init__(self) -> None:
@@ -74,8 +78,11 @@ class Spaces:
     def of(cls, observations: spaces.Space[Any], actions: spaces.Space[Any], bins: int | None = None) -> Self:
         """Describe Gymnasium spaces. Box actions are continuous, unless cut into ``bins`` values a dimension."""
         layout, parts = layout_of(observations), leaf_spaces(observations)
-        discrete = isinstance(observations, spaces.Discrete) or math.prod(map(_count, parts)) <= MOST_COMBINATIONS
-        described = cls(layout, discrete, [], obs_parts=list(map(_describe, parts)))
+        count = math.prod(map(count_values, parts))
+        discrete = isinstance(observations, spaces.Discrete) or count <= MOST_COMBINATIONS
+        described = cls(
+            layout, discrete, [], obs_parts=list(map(describe, parts)), num_states=int(count) if discrete else None
+        )
         if isinstance(actions, spaces.Discrete):
             limits.ACTIONS.check(int(actions.n))
             return replace(described, labels=list(range(actions.start, actions.start + actions.n)))
@@ -312,20 +319,3 @@ class Spaces:
             fits = fits and (not declared or len(self.labels) == len(other.labels))
         if not fits:
             raise ValueError(f"{mine} has {self.describe_actions()}, the environment {other.describe_actions()}")
-
-
-def _count(space: spaces.Space[Any]) -> float:
-    if isinstance(space, spaces.MultiBinary):
-        return 2.0 ** min(math.prod(space.shape), 64)
-    if isinstance(space, spaces.MultiDiscrete):
-        return math.prod(map(float, space.nvec.flat))
-    return float(space.n) if isinstance(space, spaces.Discrete) else math.inf
-
-
-def _describe(space: spaces.Space[Any]) -> str:
-    """A text that does not depend on Gymnasium's version, as its ``repr`` does."""
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        size = space.n if isinstance(space, spaces.Discrete) else space.nvec.tolist()
-        start = f", start={np.asarray(space.start).tolist()}" if np.any(space.start) else ""
-        return f"{type(space).__name__}({size}{start})"
-    return f"{'Box' if isinstance(space, spaces.Box) else 'MultiBinary'}{tuple(map(int, space.shape or ()))}"
