@@ -2,11 +2,23 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+
+from torchpvf.options import Options
+
+PLAIN = (str, int, float, list, tuple, dict, type(None))
+
+
+class _Facts(dict[str, Any]):
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
 
 
 def read_description(encoded: Tensor) -> dict[str, Any]:
@@ -16,37 +28,37 @@ def read_description(encoded: Tensor) -> dict[str, Any]:
 class Fitted(nn.Module):
     """A module of float64 buffers that are sized at fit time, and that restores itself from a state dict.
 
-    Whatever shapes the output travels in the state dict. The ``description`` buffer holds the class name,
-    ``options`` (the constructor's arguments) and ``facts`` (plain values found by ``fit``) as the bytes of
-    a JSON text. Those bytes are floats, like every other entry, so that a hand-written soft target update
-    (``τ·online + (1 - τ)·target`` over the state dict) leaves them readable.
+    The ``description`` buffer holds the class name, ``options`` (the constructor's arguments) and ``facts``
+    (plain values found by ``fit``) as the bytes of a JSON text. They are floats because a soft target update,
+    ``τ·online + (1 - τ)·target`` over the state dict, fails on extra state and truncates integers.
     """
 
-    options: SimpleNamespace
+    options: Options = Options()
     description: Tensor
 
     def __init__(self, *buffers: str) -> None:
         super().__init__()
-        self.facts = SimpleNamespace()
+        self.facts: Any = _Facts()
         for name in ("description", *buffers):
             self.register_buffer(name, torch.empty(0, dtype=torch.float64))
+        self.register_load_state_dict_pre_hook(Fitted._before_load)
+        self.register_load_state_dict_post_hook(Fitted._after_load)
 
     @property
     def fitted(self) -> bool:
-        return self._buffers["description"].numel() > 0  # type: ignore[union-attr]  # an attribute is slower
+        return bool(self.facts)
 
     @property
     def device(self) -> torch.device:
         return self.description.device
 
     def require_fitted(self) -> None:
-        if not self.fitted:
+        if not self.facts:
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet: call fit first")
 
     def settings(self) -> dict[str, Any]:
-        """The constructor's arguments that can be written to a file."""
-        options = vars(getattr(self, "options", SimpleNamespace()))
-        return {name: value for name, value in options.items() if not isinstance(value, nn.Module)}
+        """The constructor's arguments that can be written to a file: all but the user's own objects."""
+        return {name: value for name, value in vars(self.options).items() if isinstance(value, PLAIN)}
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.settings().items() if value is not None)
@@ -56,11 +68,36 @@ class Fitted(nn.Module):
         text = json.dumps({"class": type(self).__name__, "options": self.settings(), "facts": facts})
         for name, value in {**buffers, "description": torch.tensor(list(text.encode()))}.items():
             setattr(self, name, value.detach().to(self.device, torch.float64).contiguous())
-        self.facts = SimpleNamespace(**json.loads(text)["facts"])
+        self.facts = _Facts(json.loads(text)["facts"])
         self._restore()
 
     def _restore(self) -> None:
         """Rebuild whatever is derived from the state. Runs after each fit, load and move."""
+
+    def _migrate(self, saved: dict[str, Any], state: dict[str, Any], prefix: str) -> None:
+        """Bring an earlier release's description ``saved`` and tensors ``state`` up to date, in place."""
+
+    def _before_load(self, state: dict[str, Any], prefix: str, *_: Any) -> None:
+        encoded = state.get(prefix + "description")
+        if encoded is not None and encoded.numel():
+            saved = read_description(encoded)
+            if saved["class"] != type(self).__name__:
+                raise ValueError(f"the state dict is of a {saved['class']}, not a {type(self).__name__}")
+            self._migrate(saved, state, prefix)
+            if isinstance(self.options, SimpleNamespace):
+                vars(self.options).update(saved["options"])
+            elif saved["options"]:
+                self.options = replace(self.options, **saved["options"])  # type: ignore[type-var]
+            self.facts = _Facts(saved["facts"])
+        elif encoded is not None:
+            self.facts = _Facts()
+        for name, current in list(self.named_buffers(recurse=False, remove_duplicate=False)):
+            if prefix + name in state:  # never in place: a fit's tensors may be shared
+                setattr(self, name, current.new_empty(state[prefix + name].shape))
+
+    def _after_load(self, _: Any) -> None:
+        if self.fitted:
+            self._restore()
 
     def apply(self, fn: Callable[[nn.Module], None]) -> Self:
         """Keep weight initialisers, such as the one that PPO applies, away from the frozen parts."""
@@ -69,6 +106,7 @@ class Fitted(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # Follow moves between devices, but not casts: the Nyström gain would amplify float32's rounding.
+        # A parent's `to` and `half` arrive only here; torch has no hook for them.
         def move(tensor: Tensor) -> Tensor:
             moved = fn(tensor)
             return moved if moved.dtype == tensor.dtype else tensor.to(moved.device)
@@ -78,22 +116,13 @@ class Fitted(nn.Module):
             self._restore()
         return self
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        encoded = state_dict.get(prefix + "description")
-        if encoded is not None and encoded.numel():
-            saved = read_description(encoded)
-            if saved["class"] != type(self).__name__:
-                raise ValueError(f"the state dict is of a {saved['class']}, not a {type(self).__name__}")
-            if saved["options"]:
-                vars(self.options).update(saved["options"])
-            self.facts = SimpleNamespace(**saved["facts"])
-        for name, current in self._buffers.items():
-            loaded = state_dict.get(prefix + name)
-            if current is not None and loaded is not None:  # never in place: a fit's tensors may be shared
-                self._buffers[name] = current.new_empty(loaded.shape)
-        super()._load_from_state_dict(state_dict, prefix, *args)
-        if self.fitted:
-            self._restore()
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if isinstance(self.facts, SimpleNamespace):  # pickled by 0.1, as in an SB3 model
+            tensors, arguments = self.state_dict(), {**dict(self.named_children()), **vars(self.options)}
+            vars(self).clear()
+            type(self).__init__(self, **arguments)
+            self.load_state_dict(tensors)
 
 
 class NotFittedError(ValueError, RuntimeError):

@@ -5,12 +5,14 @@ import functools
 import importlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Annotated, Any, ParamSpec, TypeVar, get_type_hints
+from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, dataclass_transform, get_type_hints
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 P = ParamSpec("P")
+S = TypeVar("S")
 T = TypeVar("T")
 
 Count = Annotated[int, Field(ge=1)]
@@ -26,19 +28,48 @@ def _adapter(hint: Any) -> TypeAdapter[Any]:
 
 
 @functools.cache
-def _hints(function: Callable[..., Any]) -> dict[str, Any]:
-    return get_type_hints(function, include_extras=True)
+def _hints(owner: Any) -> dict[str, Any]:
+    return get_type_hints(owner, include_extras=True)
 
 
 def convert(name: str, value: Any, hint: Any) -> Any:
     """Return ``value`` as the type ``hint`` (``"1e-5"`` becomes a float), or raise ``ValueError``."""
     try:
-        return _adapter(hint).validate_python(value)
+        converted = _adapter(hint).validate_python(value)
     except ValidationError as error:
         if isinstance(value, str) and value != value.lower():
             return convert(name, value.lower(), hint)
         reasons = dict.fromkeys(e["msg"].removeprefix("Input should be ") for e in error.errors())
         raise ValueError(f"{name}={value!r:.60} is not valid; expected: {'; or '.join(reasons)}") from None
+    if isinstance(value, bool) and not isinstance(converted, bool):
+        raise ValueError(f"{name}={value!r} is not valid; expected: a number")
+    return converted
+
+
+@dataclass_transform(frozen_default=True)
+class Options:
+    """Settings. A subclass is a frozen dataclass whose fields are converted to their annotations, or refused."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+    def __post_init__(self) -> None:
+        hints = get_type_hints(type(self), include_extras=True)
+        vars(self).update({name: convert(name, value, hints[name]) for name, value in vars(self).items()})
+
+
+def takes(options: Callable[P, T]) -> Callable[[Callable[[S, T], None]], Callable[Concatenate[S, P], None]]:
+    """Decorate ``__init__(self, options)`` so that callers, mypy and ``help`` see the options' fields as arguments."""
+
+    def decorate(init: Callable[[S, T], None]) -> Callable[Concatenate[S, P], None]:
+        @functools.wraps(init)
+        def wrapper(self: S, /, *args: P.args, **kwargs: P.kwargs) -> None:
+            init(self, options(*args, **kwargs))
+
+        vars(wrapper)["__signature__"] = inspect.signature(vars(options)["__init__"])
+        return wrapper
+
+    return decorate
 
 
 def checked(init: Callable[P, None]) -> Callable[P, None]:
