@@ -1,6 +1,6 @@
-"""The papers' tasks and finite MDPs with exact solvers. Importing this registers the ``torchpvf/*`` ids."""
+"""The papers' tasks and finite MDPs. Importing this registers the ``torchpvf/*`` and ``dm_control/*`` ids."""
 
-from gymnasium import register
+from gymnasium import register, registry
 
 for _name, _task, _limit in [
     ("InvertedPendulum", "pendulum:InvertedPendulum", 3_000),
@@ -33,3 +33,30 @@ for _name, _builder, _limit, _kwargs in _FINITE:
         max_episode_steps=_limit,
         kwargs={"mdp": f"torchpvf.envs.{_builder}", **_kwargs},
     )
+
+# Listed here because asking dm_control would load it, and MuJoCo with it.
+_CONTROL_SUITE = {
+    "acrobot": "swingup swingup_sparse",
+    "ball_in_cup": "catch",
+    "cartpole": "balance balance_sparse swingup swingup_sparse two_poles three_poles",
+    "cheetah": "run",
+    "dog": "stand walk trot run fetch",
+    "finger": "spin turn_easy turn_hard",
+    "fish": "upright swim",
+    "hopper": "stand hop",
+    "humanoid": "stand walk run run_pure_state",
+    "humanoid_CMU": "stand walk run",
+    "lqr": "lqr_2_1 lqr_6_2",
+    "manipulator": "bring_ball bring_peg insert_ball insert_peg",
+    "pendulum": "swingup",
+    "point_mass": "easy hard",
+    "quadruped": "walk run escape fetch",
+    "reacher": "easy hard",
+    "stacker": "stack_2 stack_4",
+    "swimmer": "swimmer6 swimmer15",
+    "walker": "stand walk run",
+}
+for _domain, _tasks in _CONTROL_SUITE.items():
+    for _task in _tasks.split():
+        if (_name := f"dm_control/{_domain}-{_task}-v0") not in registry:  # Shimmy has the same ids
+            register(_name, "torchpvf.envs.control_suite:make", kwargs={"domain": _domain, "task": _task})

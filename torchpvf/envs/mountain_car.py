@@ -6,7 +6,7 @@ import numpy as np
 from PIL import ImageDraw
 
 from torchpvf.envs.plant import FRAME, Plant
-from torchpvf.options import checked
+from torchpvf.options import convert
 
 
 class MountainCar(Plant):
@@ -24,8 +24,8 @@ class MountainCar(Plant):
 
     num_actions = 3
 
-    @checked
-    def __init__(self, start: Literal["anywhere", "valley"] = "anywhere") -> None:
+    def __init__(self, start: str = "anywhere") -> None:
+        start = convert("start", start, Literal["anywhere", "valley"])
         self.low, self.high = [-1.2, -0.07], [0.6, 0.07]
         self.starts = ([-0.6, 0.0], [-0.4, 0.0]) if start == "valley" else (self.low, [0.5, 0.07])
 

@@ -8,7 +8,7 @@ from PIL import ImageDraw
 
 from torchpvf.envs.layouts import ARROWS, MOVES, read_layout, start_cells
 from torchpvf.envs.plant import FRAME, Plant
-from torchpvf.options import NonNegative, Positive, checked
+from torchpvf.options import NonNegative, Positive, convert
 
 GOAL_RADIUS = 0.75
 
@@ -28,18 +28,18 @@ class ContinuousRooms(Plant):
 
     num_actions = 4
 
-    @checked
     def __init__(
         self,
         layout: str | Path = "four_rooms",
         goal: tuple[int, int] | None = None,
-        step_size: Positive = 0.5,
-        noise: NonNegative = 0.1,
+        step_size: float = 0.5,
+        noise: float = 0.1,
         step_reward: float = -1.0,
         goal_reward: float = 0.0,
     ) -> None:
-        grid = read_layout(layout, goal)
-        self.step_size, self.noise, self.rewards = step_size, noise, (step_reward, goal_reward)
+        grid = read_layout(convert("layout", layout, str | Path), convert("goal", goal, tuple[int, int] | None))
+        self.step_size, self.noise = convert("step_size", step_size, Positive), convert("noise", noise, NonNegative)
+        self.rewards = convert("step_reward", step_reward, float), convert("goal_reward", goal_reward, float)
         wall = grid == "X"
         framed = wall[[0, -1]].all() and wall[:, [0, -1]].all()
         margin = 0.0 if framed else 0.5
