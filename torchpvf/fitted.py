@@ -25,6 +25,17 @@ def read_description(encoded: Tensor) -> dict[str, Any]:
     return dict(json.loads(bytes(encoded.round().to(torch.uint8).tolist())))
 
 
+def _encode(description: dict[str, Any]) -> Tensor:
+    return torch.tensor(list(json.dumps(description).encode()))
+
+
+def resize_buffers(module: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Make room for a state dict. Never in place, as a fit's tensors may be shared."""
+    for name, current in list(module.named_buffers(recurse=False, remove_duplicate=False)):
+        if prefix + name in state:
+            setattr(module, name, current.new_empty(state[prefix + name].shape))
+
+
 class Fitted(nn.Module):
     """A module of float64 buffers that are sized at fit time, and that restores itself from a state dict.
 
@@ -60,15 +71,18 @@ class Fitted(nn.Module):
         """The constructor's arguments that can be written to a file: all but the user's own objects."""
         return {name: value for name, value in vars(self.options).items() if isinstance(value, PLAIN)}
 
+    def _objects(self) -> list[str]:
+        return sorted(vars(self.options).keys() - self.settings().keys())
+
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.settings().items() if value is not None)
 
     def _store(self, facts: dict[str, Any], **buffers: Tensor) -> None:
         """Take on the whole result of a fit at once, so that a fit that fails changes nothing."""
-        text = json.dumps({"class": type(self).__name__, "options": self.settings(), "facts": facts})
-        for name, value in {**buffers, "description": torch.tensor(list(text.encode()))}.items():
+        saved = {"class": type(self).__name__, "options": self.settings(), "objects": self._objects(), "facts": facts}
+        for name, value in {**buffers, "description": _encode(saved)}.items():
             setattr(self, name, value.detach().to(self.device, torch.float64).contiguous())
-        self.facts = _Facts(json.loads(text)["facts"])
+        self.facts = _Facts(json.loads(json.dumps(facts)))
         self._restore()
 
     def _restore(self) -> None:
@@ -84,16 +98,18 @@ class Fitted(nn.Module):
             if saved["class"] != type(self).__name__:
                 raise ValueError(f"the state dict is of a {saved['class']}, not a {type(self).__name__}")
             self._migrate(saved, state, prefix)
+            for name in set(saved.get("objects", ())) ^ set(self._objects()):
+                advice = "leave out" if name in self._objects() else "pass an object like the one it was fitted with as"
+                raise ValueError(f"this {saved['class']} does not match the saved one; {advice} {name}=")
             if isinstance(self.options, SimpleNamespace):
                 vars(self.options).update(saved["options"])
             elif saved["options"]:
                 self.options = replace(self.options, **saved["options"])  # type: ignore[type-var]
             self.facts = _Facts(saved["facts"])
+            state[prefix + "description"] = _encode(saved)
         elif encoded is not None:
             self.facts = _Facts()
-        for name, current in list(self.named_buffers(recurse=False, remove_duplicate=False)):
-            if prefix + name in state:  # never in place: a fit's tensors may be shared
-                setattr(self, name, current.new_empty(state[prefix + name].shape))
+        resize_buffers(self, state, prefix)
 
     def _after_load(self, _: Any) -> None:
         if self.fitted:

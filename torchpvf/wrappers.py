@@ -8,7 +8,7 @@ import torch
 
 from torchpvf.bases import Basis
 from torchpvf.bases.distance import distance_scales
-from torchpvf.data.spaces import flatten, layout_of, layout_width
+from torchpvf.data.layout import flatten, layout_of, layout_width
 from torchpvf.options import Fraction, NonNegative, convert
 
 
@@ -17,11 +17,10 @@ class _Encoder:
 
     def __init__(self, env: gym.Env[Any, Any], basis: Basis) -> None:
         self.basis, self.layout = basis, layout_of(env.observation_space)
-        basis.require_fitted()
-        basis.check_width(layout_width(self.layout))
+        basis.prepare(layout_width(self.layout))
 
     def __call__(self, obs: Any) -> np.ndarray:
-        return self.basis.features_of(flatten(obs, self.layout)[None])[0]
+        return self.basis.snapshot()(flatten(obs, self.layout)[None])[0]
 
 
 class FeatureObservation(gym.ObservationWrapper[np.ndarray, Any, Any], gym.utils.RecordConstructorArgs):

@@ -49,7 +49,7 @@ def test_a_row_does_not_depend_on_its_batch(basis, obs):
     features = basis(obs)
     close(basis(obs[7]), features[7])
     close(basis(obs[:16]), features[:16])
-    close(torch.from_numpy(basis.features_of(obs[:3].numpy())).float(), features[:3])
+    close(torch.from_numpy(basis.snapshot()(obs[:3].numpy())).float(), features[:3])
     close(basis(obs.repeat(385, 1))[-26:], features)
 
 

@@ -1,23 +1,24 @@
 """The contract that every basis keeps."""
 
+import functools
 import math
-from typing import Any, ClassVar, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchpvf import limits
+from torchpvf.data.layout import Layout
 from torchpvf.data.rows import as_numbers, distinct_rows
 from torchpvf.data.transitions import Transitions
 from torchpvf.fitted import Fitted
-from torchpvf.graph.arrays import Array, is_eager
+from torchpvf.graph.laplacian import TooFewStatesError
+from torchpvf.graph.modes import is_concrete
 
+Array = TypeVar("Array", Tensor, np.ndarray)
 RANK_POWER = 0.7
-
-
-class TooFewStatesError(ValueError):
-    """The data cannot support the basis that was asked for. More data may."""
 
 
 class Sample(NamedTuple):
@@ -39,6 +40,11 @@ class Sample(NamedTuple):
         rows = rows[distinct_rows(rows)[0]]
         return cls(torch.from_numpy(rows if rows.dtype.kind == "f" else rows.astype(np.int64)), shape, None)
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What every basis remembers of its observations."""
+        return {"obs_shape": self.obs_shape, **({"layout": self.transitions.spaces.layout} if self.transitions else {})}
+
     def moves(self, needed_by: str) -> Transitions:
         if self.transitions is None:
             raise ValueError(f"{needed_by} learns from moves between states: fit it on Transitions")
@@ -48,7 +54,8 @@ class Sample(NamedTuple):
 class Basis(Fitted):
     """A fixed feature layer: ``fit`` it once, then call it like any module.
 
-    A subclass implements ``_fit``, which ends by calling ``_finish``, and ``_features``.
+    A subclass writes ``forward`` for flat observations ``(n, width)``, and ``fit`` if it learns from data. Other
+    shapes and dtypes are handled for it, and ``num_features`` and ``roughness`` are inferred from its output.
 
     Shapes:
         Input ``(*, *obs_shape)``, or flat as ``(*, width)``; output ``(*, num_features)``, in the input's
@@ -56,37 +63,46 @@ class Basis(Fitted):
 
     Attributes:
         roughness: ``(num_features,)``, how strongly the damped solver should penalise each feature.
+        max_features: A cap on a number of features that was left to its default.
+        discrete: Whether states are names, with no geometry of their own.
     """
 
-    discrete: ClassVar[bool] = False  # whether states are names, with no geometry of their own
+    discrete: ClassVar[bool] = False
     roughness: Tensor
+    max_features = limits.FEATURES.most
+    _inferred: ClassVar[bool] = True  # the library's bases store their own shape and roughness
+    _block_rows, _stated_features = 1024, 0
+
+    def __init_subclass__(cls, *, inferred: bool = True) -> None:
+        if not hasattr(cls.forward, "adapted"):
+            cls.forward, cls._inferred = _for_any_input(cls.forward, inferred), inferred  # type: ignore[method-assign]
+        if not hasattr(cls.fit, "adapted"):
+            cls.fit = _then_infer(cls.fit)  # type: ignore[method-assign]
 
     def __init__(self, *buffers: str) -> None:
         super().__init__("roughness", *buffers)
 
     @property
     def num_features(self) -> int:
-        if not self.fitted and getattr(self.options, "num_features", None):
-            return int(self.options.num_features)
+        stated = self._stated_features or getattr(self.options, "num_features", None)
+        if stated and not self.fitted:
+            return int(stated)
         self.require_fitted()
         return len(self.roughness)
+
+    @num_features.setter
+    def num_features(self, count: int) -> None:
+        self._stated_features = count
 
     @property
     def obs_shape(self) -> tuple[int, ...]:
         self.require_fitted()
-        return tuple(self.facts.obs_shape)
+        return tuple(self.facts["obs_shape"])
 
-    def check_width(self, width: int) -> None:
-        """Refuse observations that this basis cannot take, before any data is gathered."""
-        if self.fitted and width != math.prod(self.obs_shape):
-            raise ValueError(f"the basis was fitted on observations of shape {self.obs_shape}, not {width}")
-        limits.OBSERVATION_WIDTH.check(width)
-
-    def fit(self, data: Any) -> Self:
-        """Fit on ``Transitions``, or on an ``(N, *obs_shape)`` array or tensor of states."""
-        with torch.inference_mode(False), torch.no_grad():
-            self._fit(Sample.of(data))
-        return self
+    @property
+    def layout(self) -> Layout:
+        """The structure of the observations that the basis was fitted on, as far as its data told."""
+        return self.facts.get("layout", list(self.obs_shape))
 
     @property
     def adapts(self) -> bool:
@@ -96,42 +112,56 @@ class Basis(Fitted):
     @property
     def needs_random_walk(self) -> bool:
         """Whether the features describe the moves in the data, which a policy's habits would distort."""
-        return getattr(self.options, "edges", None) == "transitions"
+        return False
+
+    @property
+    def complete(self) -> bool:
+        """Whether the features can express any function of the states."""
+        return False
+
+    def planned_features(self, width: int) -> int:
+        """The number of features that the fit gave or the settings demand; 0 if the data will decide."""
+        stated = self._stated_features or getattr(self.options, "num_features", None)
+        return self.num_features if stated or self.fitted else 0
+
+    def check_width(self, width: int) -> None:
+        """Refuse observations that this basis cannot take, before any data is gathered."""
+        if self.fitted and width != math.prod(self.obs_shape):
+            raise ValueError(f"the basis was fitted on observations of shape {self.obs_shape}, not {width}")
+        limits.FEATURES.check(self.planned_features(width))
+
+    def prepare(self, width: int) -> None:
+        """Make sure that the basis can serve observations of this width. One with no ``fit`` needs no data."""
+        if not self.fitted and type(self).fit.__wrapped__ is Basis.fit:  # type: ignore[attr-defined]
+            self._infer(Sample(torch.zeros(2, width), (width,), None), real=False)
+        self.require_fitted()
+        self.check_width(width)
+
+    def fit(self, data: Any) -> Self:
+        """Fit on ``Transitions``, or on an ``(N, *obs_shape)`` array or tensor of states."""
+        return self
 
     def refit(self, data: Transitions, weight: Tensor) -> Self:
         """Fit again, knowing that ``self(obs) @ weight.T`` are the current Q-values."""
         return self.fit(data)
 
+    @torch.no_grad()
     def approximate(self, rows: Tensor, weight: Tensor) -> Tensor:
         """``self(rows) @ weight.T`` for ``(n, width)``, or something close to it that is quicker to find."""
-        return torch.cat([self._features(part.double()) @ weight.T for part in rows.split(self._block_rows())])
+        return torch.cat([self(part.double()) @ weight.T for part in rows.split(self._block_rows)])
 
     def coverage(self, obs: Tensor) -> float | None:
         """The share of the states ``(n, width)`` that the basis resolves, if it can tell."""
         return None
 
-    def forward(self, obs: Tensor) -> Tensor:
-        rows, lead = self._rows(self._tensor(obs))
-        dtype = rows.dtype if rows.is_floating_point() else torch.get_default_dtype()
-        if not is_eager() or rows.shape[0] <= self._block_rows():
-            features = self._features(rows).to(dtype)
-        elif rows.requires_grad:
-            features = torch.cat([self._features(part).to(dtype) for part in rows.split(self._block_rows())])
-        else:  # block by block, so that memory stays bounded and the work stays in cache
-            features = rows.new_empty((len(rows), self.num_features), dtype=dtype)
-            for part, out in zip(rows.split(self._block_rows()), features.split(self._block_rows()), strict=True):
-                out.copy_(self._features(part))
-        return features if len(lead) == 1 else features.reshape(*lead, features.shape[1])
+    def snapshot(self) -> Callable[[np.ndarray], np.ndarray]:
+        """A function from NumPy ``(n, width)`` to float64 features, for acting: no hooks, no gradient, little delay.
 
-    def features_of(self, rows: np.ndarray) -> np.ndarray:
-        """The float64 features of a few flat observations ``(n, width)``: unchecked, and so with little delay."""
-        with torch.inference_mode():
-            return self._features(torch.as_tensor(rows, dtype=torch.float64, device=self.device)).cpu().numpy()
+        Asking for it costs nothing. Ask again after a fit, a load or a move.
+        """
+        return self._through_torch
 
-    def _tensor(self, obs: Any) -> Tensor:
-        return obs if isinstance(obs, Tensor) else torch.tensor(np.array(obs), device=self.device)
-
-    def _rows(self, obs: Array) -> tuple[Array, tuple[int, ...]]:
+    def rows(self, obs: Array) -> tuple[Array, tuple[int, ...]]:
         """``obs`` as ``(n, width)``, and its leading shape."""
         shape = self.obs_shape
         width = math.prod(shape)
@@ -147,18 +177,76 @@ class Basis(Fitted):
             raise ValueError(f"obs has shape {tuple(obs.shape)}; the basis expects it to end in {shape}")
         return obs.reshape(-1, width), lead
 
-    def _block_rows(self) -> int:
-        return 1024
-
-    def _finish(self, sample: Sample, roughness: Tensor, facts: dict[str, Any], **buffers: Tensor) -> None:
-        self._store({"obs_shape": list(sample.obs_shape), **facts}, roughness=roughness, **buffers)
-
-    def _fit(self, sample: Sample) -> None:
-        raise NotImplementedError
+    _rows = rows
 
     def _features(self, rows: Tensor) -> Tensor:
-        """``(n, num_features)`` for ``(n, width)`` of any dtype."""
-        raise NotImplementedError
+        return self(rows)  # type: ignore[no-any-return, unused-ignore]
+
+    def features_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.snapshot()(rows)
+
+    def _tensor(self, obs: Any) -> Tensor:
+        return obs if isinstance(obs, Tensor) else torch.tensor(np.array(obs), device=self.device)
+
+    def _through_torch(self, rows: np.ndarray) -> np.ndarray:
+        with torch.inference_mode():
+            return self.forward(torch.as_tensor(rows, dtype=torch.float64, device=self.device)).cpu().numpy()
+
+    @torch.no_grad()
+    def _infer(self, sample: Sample, *, real: bool = True) -> None:
+        """Try ``forward`` on some states. Each feature's penalty is its mean square, so that units do not matter."""
+        forward = type(self).forward.__wrapped__  # type: ignore[attr-defined]
+        rows = sample.states[:: len(sample.states) // 1024 + 1].to(self.device)
+        try:
+            features, single = forward(self, rows.double()), False
+        except RuntimeError:  # as from a product with float32 weights
+            features, single = forward(self, rows.float()), True
+        if not isinstance(features, Tensor) or features.shape[:-1] != (len(rows),):
+            found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
+            raise ValueError(f"forward must map {tuple(rows.shape)} to a tensor ({len(rows)}, features), not {found}")
+        if real:
+            as_numbers(f"the output of {type(self).__name__}.forward", features)
+        squares = features.double().square().mean(0)
+        facts = {**self.facts, **sample.facts, "float32": single}
+        self._store(facts, roughness=squares.where((squares > 0) & real, 1))
+
+
+def _for_any_input(forward: Callable[..., Tensor], inferred: bool) -> Any:
+    """``forward`` for any leading shape and dtype, block by block so that memory stays bounded and in cache."""
+
+    @functools.wraps(forward)
+    def adapted(self: Basis, obs: Any) -> Tensor:
+        if inferred and not (self.fitted and type(self).forward is adapted):  # no shape yet, or called by `super`
+            return forward(self, self._tensor(obs))
+        rows, lead = self.rows(self._tensor(obs))
+        dtype, step = rows.dtype if rows.is_floating_point() else torch.get_default_dtype(), self._block_rows
+        if inferred:
+            rows = rows.float() if self.facts["float32"] else rows.double()
+        whole = not is_concrete(rows) or rows.shape[0] <= step
+        features = forward(self, rows if whole else rows[:step]).to(dtype)
+        if not whole and features.requires_grad:
+            features = torch.cat([features, *(forward(self, part).to(dtype) for part in rows[step:].split(step))])
+        elif not whole:
+            first, features = features, features.new_empty(len(rows), features.shape[1])
+            for start in range(0, len(rows), step):
+                features[start : start + step] = forward(self, rows[start : start + step]) if start else first
+        return features if len(lead) == 1 else features.reshape(*lead, features.shape[1])
+
+    vars(adapted)["adapted"] = True
+    return adapted
+
+
+def _then_infer(fit: Callable[..., Any]) -> Any:
+    @functools.wraps(fit)
+    def adapted(self: Basis, data: Any, *args: Any, **kwargs: Any) -> Basis:
+        with torch.inference_mode(False):
+            fit(self, data, *args, **kwargs)
+            if self._inferred and type(self).fit is adapted:
+                self._infer(Sample.of(data))
+        return self
+
+    vars(adapted)["adapted"] = True
+    return adapted
 
 
 def rank_roughness(count: int) -> Tensor:

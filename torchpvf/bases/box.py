@@ -2,23 +2,42 @@
 
 import heapq
 import math
+from dataclasses import KW_ONLY
 
 import torch
 from torch import Tensor
 
 from torchpvf import limits
 from torchpvf.bases.base import Basis, Sample, rank_roughness
+from torchpvf.options import Count, Options
+
+DEFAULT_COUNT = 200
+
+
+class BoxOptions(Options):
+    num_features: Count | None = None
+    _: KW_ONLY
+    low: list[float] | None = None
+    high: list[float] | None = None
 
 
 class BoxBasis(Basis):
     """Maps the box from ``low`` to ``high`` onto ``[-1, 1]`` in every dimension."""
 
+    options: BoxOptions
     middle: Tensor
     factor: Tensor
 
-    def __init__(self, *buffers: str) -> None:
+    def __init__(self, options: BoxOptions, size_option: str, *buffers: str) -> None:
         super().__init__("middle", "factor", *buffers)
-        limits.FEATURES.check(self.options.num_features or 0)
+        self.options = options
+        limits.FEATURES.check(options.num_features or 0)
+        if options.num_features and getattr(options, size_option) is not None:
+            raise ValueError(f"{size_option} and num_features both set the width; give one of them")
+
+    def check_width(self, width: int) -> None:
+        limits.OBSERVATION_WIDTH.check(width)
+        super().check_width(width)
 
     def _fit_box(self, sample: Sample) -> tuple[Tensor, Tensor]:
         states, options = sample.states.double(), self.options
@@ -32,17 +51,8 @@ class BoxBasis(Basis):
     def _unit(self, rows: Tensor) -> Tensor:
         return (rows - self.middle) * self.factor
 
-
-class SeriesBasis(BoxBasis):
-    """A basis with one feature for each vector of whole-number orders, the lowest first."""
-
-    orders: Tensor  # (num_features, width)
-
-    def __init__(self) -> None:
-        super().__init__("orders")
-
     def _fit_series(self, sample: Sample, power: int, default_count: int, most: int | None = None) -> None:
-        """Take order vectors by ascending ``power``-norm, with no entry above ``most``."""
+        """Store ``orders``: whole-number vectors by ascending ``power``-norm, with no entry above ``most``."""
         middle, factor = self._fit_box(sample)
         varying = factor.nonzero()[:, 0].tolist() or [0]
         count = self.options.num_features or default_count
@@ -56,7 +66,5 @@ class SeriesBasis(BoxBasis):
                 raised = (*order[:axis], order[axis] + 1, *order[axis + 1 :])
                 if raised[axis] <= (math.inf if most is None else most):
                     heapq.heappush(heap, (sum(n**power for n in raised), raised, place))
-        facts = {"highest": max(map(max, orders))}
-        self._finish(
-            sample, rank_roughness(len(orders)), facts, middle=middle, factor=factor, orders=torch.tensor(orders)
-        )
+        facts, roughness = {**sample.facts, "highest": max(map(max, orders))}, rank_roughness(len(orders))
+        self._store(facts, roughness=roughness, middle=middle, factor=factor, orders=torch.tensor(orders))

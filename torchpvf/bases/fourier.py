@@ -1,15 +1,22 @@
 """The Fourier cosine basis."""
 
 import math
+from dataclasses import KW_ONLY
+from typing import Any, Self
 
 from torch import Tensor
 
 from torchpvf.bases.base import Sample
-from torchpvf.bases.box import SeriesBasis
-from torchpvf.options import Count, Natural, checked
+from torchpvf.bases.box import DEFAULT_COUNT, BoxBasis, BoxOptions
+from torchpvf.options import Natural, takes
 
 
-class FourierBasis(SeriesBasis):
+class FourierOptions(BoxOptions):
+    _: KW_ONLY
+    order: Natural | None = None
+
+
+class FourierBasis(BoxBasis, inferred=False):
     """``cos(π c·x)`` for whole-number vectors ``c``, with ``x`` scaled to the unit box and held inside it.
 
     Args:
@@ -22,22 +29,22 @@ class FourierBasis(SeriesBasis):
         16
     """
 
-    @checked
-    def __init__(
-        self,
-        num_features: Count | None = None,
-        *,
-        order: Natural | None = None,
-        low: list[float] | None = None,
-        high: list[float] | None = None,
-    ) -> None:
-        super().__init__()
-        if num_features and order is not None:
-            raise ValueError("order and num_features both set the width; give one of them")
+    options: FourierOptions
+    orders: Tensor  # (num_features, width)
 
-    def _fit(self, sample: Sample) -> None:
+    @takes(FourierOptions)
+    def __init__(self, options: FourierOptions) -> None:
+        super().__init__(options, "order", "orders")
+
+    def planned_features(self, width: int) -> int:
         order = self.options.order
-        self._fit_series(sample, 2, 200 if order is None else (order + 1) ** sample.states.shape[1], order)
+        return super().planned_features(width) or (0 if order is None else (order + 1) ** width)
 
-    def _features(self, rows: Tensor) -> Tensor:
-        return ((self._unit(rows).clamp(-1, 1) + 1) * (math.pi / 2) @ self.orders.T).cos()
+    def fit(self, data: Any) -> Self:
+        sample, order = Sample.of(data), self.options.order
+        count = min(DEFAULT_COUNT, self.max_features) if order is None else (order + 1) ** sample.states.shape[1]
+        self._fit_series(sample, 2, count, order)
+        return self
+
+    def forward(self, obs: Tensor) -> Tensor:
+        return ((self._unit(obs).clamp(-1, 1) + 1) * (math.pi / 2) @ self.orders.T).cos()

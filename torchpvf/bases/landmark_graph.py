@@ -2,9 +2,7 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
-from types import SimpleNamespace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -12,76 +10,127 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchpvf import limits
+from torchpvf.bases.base import Sample
 from torchpvf.graph import affinity, moves, sparse
-from torchpvf.graph.affinity import GraphSpec
-from torchpvf.graph.arrays import Array, ops
-from torchpvf.graph.neighbors import Locator, squared_distances
+from torchpvf.graph.affinity import EDGES, Edges, EdgesLike, GraphSpec, Moves, Pairs, Radius, Symmetrize, Weights
+from torchpvf.graph.landmarks import Sampling
+from torchpvf.graph.laplacian import Operator, OperatorLike, operator_of
+from torchpvf.graph.neighbors import Locator, squared_distances, squared_lengths
+from torchpvf.graph.scaling import Frame, Scaling, metric_of
+from torchpvf.options import Count, Natural, Options, Positive
 
 ALL_PAIRS = 1_500  # up to this many landmarks, a state is compared with every one
 TABLE_WIDTH = 2.5  # past it, with this many times num_neighbors around its nearest landmark
 BANDWIDTH = 4.5  # times the median squared distance to the k-th neighbour
 MAX_ANCHORS = 200_000
-LAID_OUT = 1 << 22  # the most numbers that `prepared` keeps
+LAID_OUT = 1 << 22  # the most numbers that `around` holds
 FAR = 1e10
+EMPTY = torch.empty(0, dtype=torch.float64)
+FRAME = ("center", "factor", "metric")
+STORED = ("landmarks", "points", "spacing", "reach", "table", "table_logs", "anchors", "anchor_cells")
 
 
-def _none() -> Tensor:
-    return torch.empty(0, dtype=torch.float64)
+class GraphOptions(Options):
+    """``SpectralBasis`` describes them."""
+
+    num_features: Count | None = None
+    _: KW_ONLY
+    num_landmarks: Count | None = None
+    sampling: Sampling = "farthest"
+    scaling: Scaling = "robust"
+    edges: EdgesLike | None = None
+    num_neighbors: Count | None = None
+    radius: Positive | None = None
+    weights: Weights = "gaussian"
+    bandwidth: Positive | None = None
+    symmetrize: Symmetrize = "sum"
+    operator: OperatorLike = "random_walk"
+    seed: Natural = 0
+
+    @property
+    def laplacian(self) -> Operator:
+        return operator_of(self.operator)
+
+    def rule(self, size: int = 0) -> Edges:
+        """The edges of a graph on ``size`` landmarks."""
+        edges = self.edges or ("radius" if self.radius else "full" if size < 2000 else "knn")
+        return EDGES[edges] if isinstance(edges, str) else edges
+
+    def frame(self, center: Tensor, factor: Tensor, stretch: Tensor) -> Frame:
+        metric = metric_of(self.scaling)
+        return Frame(center, factor, stretch, metric.squash, metric.coordinates)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class LandmarkGraph:
-    """Landmarks in scaled coordinates, with what ``spec`` needs to weigh their edges.
+    """Landmarks, with what ``spec`` needs to weigh their edges.
 
     Attributes:
-        points: ``(m, d)``.
+        landmarks, points: ``(m, width)`` as observations, and ``(m, d)`` in the ``frame``.
         spacing, reach: ``(m,)``, see ``affinity.local_scales``.
         table: ``(m, width)``, for a large graph: the landmarks that states near each one can link to.
         table_logs: ``(m, width)``, for a graph of moves: those links' log weights, before the kernel.
         anchors, anchor_cells: For a graph of moves: states of the data, and the landmark of each. A new
             state takes the landmark of its nearest anchor, which is rarely across a wall.
+        weights, second_hop: ``(m, m)``, see ``affinity.symmetrized``. They are not saved.
     """
 
     spec: GraphSpec
+    frame: Frame
+    landmarks: Tensor
     points: Tensor
     spacing: Tensor
     reach: Tensor
-    table: Tensor = field(default_factory=_none)
-    table_logs: Tensor = field(default_factory=_none)
-    anchors: Tensor = field(default_factory=_none)
-    anchor_cells: Tensor = field(default_factory=_none)
-    _around, _relative = None, False
+    table: Tensor = EMPTY
+    table_logs: Tensor = EMPTY
+    anchors: Tensor = EMPTY
+    anchor_cells: Tensor = EMPTY
+    weights: Tensor = EMPTY
+    second_hop: Tensor | None = None
 
-    @classmethod
-    def buffer_names(cls) -> list[str]:
-        return [item.name for item in fields(cls)[1:]]
+    def __post_init__(self) -> None:
+        self.locator = Locator(self.anchors if len(self.anchors) else self.points)
+        # Coordinates, spacing and reach, with a last row for the table's padding, far away.
+        self.packed = pad(
+            torch.cat([self.points, self.spacing[:, None], self.reach[:, None]], 1), (0, 0, 0, 1), value=1
+        )
+        self.packed[-1, :-2] = 1e100
+        self.around: Tensor | None = None  # each landmark's `_surroundings`, which speed up `links`
+        self._relative = False
+
+    def facts(self) -> dict[str, Any]:
+        return {**vars(self.spec), "edges": self.spec.edges.name}
 
     def buffers(self) -> dict[str, Tensor]:
-        return {name: getattr(self, name) for name in self.buffer_names()}
+        return {name: getattr(self.frame if name in FRAME else self, name) for name in (*FRAME, *STORED)}
 
     @classmethod
-    def restore(cls, spec: Mapping[str, Any], buffers: Mapping[str, Any]) -> Self:
-        state = {name: buffers[name] for name in cls.buffer_names()}
+    def restore(cls, options: GraphOptions, facts: Mapping[str, Any], buffers: Mapping[str, Tensor]) -> Self:
+        state = {name: buffers[name] for name in STORED}
         state.update({name: state[name].round().long() for name in ("table", "anchor_cells")})
-        return cls(GraphSpec(**spec), **state).prepared()
+        edges = options.edges if isinstance(options.edges, Edges) else EDGES[facts["edges"]]
+        graph = cls(GraphSpec(**{**facts, "edges": edges}), options.frame(*(buffers[name] for name in FRAME)), **state)
+        if 0 < graph.table.numel() * graph.packed.shape[1] <= LAID_OUT:
+            graph.around = graph._surroundings(graph.table).contiguous()
+        return graph
 
     @classmethod
-    def from_points(
-        cls, points: Tensor, options: SimpleNamespace, earlier: Self | None = None
-    ) -> tuple[Self, Tensor, Tensor | None]:
-        """Link landmarks by distance. Returns the graph, its weights and any second hop.
-
-        An ``earlier`` graph on the first of these points spares most of the search for neighbours.
-        """
-        size = len(points)
-        edges: Any = options.edges or ("radius" if options.radius else "full" if size < 2000 else "knn")
+    def build(
+        cls, frame: Frame, landmarks: Tensor, options: GraphOptions, sample: Sample, earlier: Self | None = None
+    ) -> Self:
+        """An ``earlier`` graph on the first of these landmarks spares most of the search for neighbours."""
+        points, edges, size = frame.embed(landmarks), options.rule(len(landmarks)), len(landmarks)
+        if size > 1 and not (points != points[0]).any():
+            raise ValueError("scaling maps every state to one point; give some dimension a non-zero factor")
+        if isinstance(edges, Moves):
+            return cls._from_moves(frame, landmarks, options, sample)
         k = min(options.num_neighbors or min(10, max(size // 10, 2)), size - 1)
         width = min(int(TABLE_WIDTH * (k + 1)), size)
-        if edges == "full":
+        if not isinstance(edges, Radius):
             limits.DENSE_NODES.check(size)
         limits.EDGES.check(size * width)
-        table, locator = None, Locator(points)
-        if edges == "full" or size <= max(ALL_PAIRS, 3 * width):
+        table, locator = EMPTY, Locator(points)
+        if not isinstance(edges, Radius) or size <= max(ALL_PAIRS, 3 * width):
             distances = squared_distances(points, points).clamp_min(0).fill_diagonal_(0)
             nearest = distances.topk(width, largest=False).values
         elif earlier is not None and earlier.table.shape[-1] >= width and size < 1.5 * len(earlier.points):
@@ -90,28 +139,25 @@ class LandmarkGraph:
             distances, table = nearest, _ = locator.own_nearest(width)
         spacing, reach = affinity.local_scales(nearest, k)
         typical = float(spacing.median())
-        spec = GraphSpec(
-            edges,
-            options.weights,
-            options.symmetrize,
-            k,
-            squared_radius=options.radius**2 if options.radius else typical,
-            bandwidth=options.bandwidth or BANDWIDTH * typical,
+        lengths = options.radius**2 if options.radius else typical, options.bandwidth or BANDWIDTH * typical
+        spec, pairs = (
+            GraphSpec(edges, options.weights, options.symmetrize, k, *lengths),
+            Pairs(distances, spacing, reach),
         )
-        if table is not None and edges == "radius":
-            distances, table = affinity.radius_table(locator, spec.squared_radius, width)
-        weights, second_hop = affinity.point_graph(spec, distances, table, spacing, reach)
-        if table is None and weights.count_nonzero() < 0.1 * weights.numel():
+        if isinstance(edges, Radius) and len(table):
+            directed, table = edges.among(locator, pairs, table, spec)
+        else:
+            directed = edges.log_weights(pairs, spec).exp()
+        weights, second_hop = affinity.symmetrized(directed, options.symmetrize, edges.share)
+        if not len(table) and weights.count_nonzero() < 0.1 * weights.numel():
             weights = sparse.from_scipy(sparse.to_scipy(weights), weights.device)  # for the sparse eigensolver
-        if table is not None and edges == "knn":
-            table = affinity.with_reverse_edges(table, distances, reach)
-        return cls(spec, points, spacing, reach, _none() if table is None else table), weights, second_hop
+        return cls(spec, frame, landmarks, points, spacing, reach, table, weights=weights, second_hop=second_hop)
 
     @classmethod
-    def from_moves(
-        cls, points: Tensor, options: SimpleNamespace, states: Tensor, source: Tensor, target: Tensor
-    ) -> tuple[Self, Tensor, None]:
-        """Link landmarks by the moves ``states[source] -> states[target]`` between their cells."""
+    def _from_moves(cls, frame: Frame, landmarks: Tensor, options: GraphOptions, sample: Sample) -> Self:
+        """Link landmarks by the moves between their cells."""
+        states, source, target = sample.moves("edges='transitions'").index
+        points, states = frame.embed(landmarks), frame.embed(states.to(landmarks.device))
         size, locator = len(points), Locator(points)
         cell = moves.assign_cells(states, locator, source, target).to(points.device)
         nodes = torch.arange(size, device=points.device)
@@ -122,7 +168,7 @@ class LandmarkGraph:
         k = min(options.num_neighbors or 10, size - 1)
         spacing, reach = affinity.local_scales(locator.own_nearest(k + 1)[0], k)
         typical = max(float(lengths @ values / values.sum()), float(spacing.median()) / k)
-        spec = GraphSpec("transitions", "gaussian", "sum", k, typical, options.bandwidth or 2 * typical)
+        spec = GraphSpec(options.rule(), "gaussian", "sum", k, typical, options.bandwidth or 2 * typical)
         if options.weights == "binary":
             values = torch.ones_like(values)
         elif options.weights == "self_tuning":
@@ -135,80 +181,58 @@ class LandmarkGraph:
         logs = values.clamp_min(1e-300).log() + lengths / spec.bandwidth
         keep = slice(None, None, -(-len(states) // MAX_ANCHORS))
         anchors, cells = torch.cat([points, states[keep]]), torch.cat([nodes, cell[keep]])
-        graph = cls(spec, points, spacing, reach, table, logs, anchors, cells)
-        return graph, directed if options.operator == "directed" else weights, None
+        weights = directed if options.laplacian.directed else weights
+        return cls(spec, frame, landmarks, points, spacing, reach, table, logs, anchors, cells, weights)
 
     def holds_all_edges(self) -> bool:
         """Whether ``links`` at a landmark is certain to give its row of a large graph's weights.
 
         It is not if more neighbours are equally near than the table holds, or if they all but coincide.
         """
-        if not len(self.table) or self.spec.edges == "transitions":
+        if not len(self.table) or len(self.table_logs):
             return False
         nearest = self.points[self.table[:, self.spec.num_neighbors]]
         apart = (nearest - self.points).square().sum(1) * affinity.TIE > self.spacing
         return bool((apart & (self.reach > self.spacing * affinity.TIE)).all())
 
-    def narrowed(self, factor: float) -> tuple[Self, Tensor, Tensor | None]:
+    def narrowed(self, factor: float) -> Self:
         """This all-pairs graph with its bandwidth multiplied by ``factor``."""
         spec = replace(self.spec, bandwidth=self.spec.bandwidth * factor)
-        distances = squared_distances(self.points, self.points).clamp_min(0)
-        return replace(self, spec=spec), *affinity.point_graph(spec, distances, None, self.spacing, self.reach)
-
-    def __post_init__(self) -> None:
-        for name in ("locator", "_packed"):  # now, as a traced forward pass cannot fill a cache
-            getattr(self, name)
-
-    @cached_property
-    def locator(self) -> Locator:
-        return Locator(self.anchors if len(self.anchors) else self.points)
-
-    @cached_property
-    def _packed(self) -> Tensor:
-        """``(m + 1, d + 2)``: coordinates, spacing and reach, with a last row for the table's padding, far away."""
-        packed = torch.cat([self.points, self.spacing[:, None], self.reach[:, None]], 1)
-        padding = packed.new_ones(1, packed.shape[1])
-        padding[:, :-2] = 1e100
-        return torch.cat([packed, padding])
-
-    def prepared(self) -> Self:
-        """Lay out each landmark's surroundings side by side, which speeds up ``links``, unless they are large."""
-        if 0 < self.table.numel() * self._packed.shape[1] <= LAID_OUT:
-            vars(self)["_around"] = self._surroundings(self.table).contiguous()
-        return self
+        pairs = Pairs(squared_distances(self.points, self.points).clamp_min(0), self.spacing, self.reach)
+        weights, second_hop = affinity.symmetrized(spec.edges.log_weights(pairs, spec).exp(), spec.symmetrize, 0.5)
+        return replace(self, spec=spec, weights=weights, second_hop=second_hop)
 
     def in_float32(self) -> Self:
-        """A prepared graph whose ``links`` work in float32, on offsets from the landmark so as to stay accurate."""
-        if self._around is None or not 1e-6 < self.spec.bandwidth < 1e6:
+        """A restored graph whose ``links`` work in float32, on offsets from the landmark so as to stay accurate."""
+        if self.around is None or not 1e-6 < self.spec.bandwidth < 1e6:
             return self
-        other, offsets = copy.copy(self), self._around - pad(self.points, (0, 2))[:, :, None]
-        vars(other).update(_around=offsets.clamp_max(1e3 * FAR).float(), _relative=True)
+        other, offsets = copy.copy(self), self.around - pad(self.points, (0, 2))[:, :, None]
+        other.around, other._relative = offsets.clamp_max(1e3 * FAR).float(), True
         return other
 
-    def _surroundings(self, table: Array) -> Array:
+    def _surroundings(self, table: Tensor) -> Tensor:
         """``(n, d + 2, width)``."""
-        rows = ops(table).take(self._packed, table.reshape(-1))
-        return rows.reshape(*table.shape, rows.shape[1]).swapaxes(1, 2)
+        return self.packed.index_select(0, table.flatten()).unflatten(0, table.shape).swapaxes(1, 2)
 
-    def cells(self, queries: Array) -> Array:
+    def cells(self, queries: Tensor) -> Tensor:
         """``(n,)`` the landmark that each scaled state belongs to."""
         nearest = self.locator.nearest(queries)
         return self.anchor_cells[nearest] if len(self.anchors) else nearest
 
-    def links(self, queries: Array, cells: Array | None = None) -> tuple[Array, Array | None]:
+    def links(self, queries: Tensor, cells: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """First-hop log weights from scaled states to all landmarks, or to those in the returned table.
 
         The table is padded with the index ``m``, which gets no weight. ``cells`` may be given if known.
         """
+        spec = self.spec
         if not len(self.table):
             distances = squared_distances(queries, self.points, self.locator.norms)
-            return self.spec.log_weights(distances, self.spacing, self.reach), None
-        op, cells = ops(queries), self.cells(queries) if cells is None else cells
-        table = op.take(self.table, cells)
-        around = self._surroundings(table) if self._around is None else op.take(self._around, cells)
+            return spec.edges.log_weights(Pairs(distances, self.spacing, self.reach, spec.symmetrize), spec), None
+        cells = self.cells(queries) if cells is None else cells
+        table = self.table.index_select(0, cells)
+        around = self._surroundings(table) if self.around is None else self.around.index_select(0, cells)
         if self._relative:
             queries = (queries - self.points.index_select(0, cells)).clamp(-FAR, FAR).float()
-        distances = op.squared_lengths(around[:, :-2] - queries[:, :, None])
-        if self.spec.edges == "transitions":
-            return self.table_logs[cells] - distances / self.spec.bandwidth, table
-        return self.spec.log_weights(distances, around[:, -2], around[:, -1]), table
+        distances = squared_lengths(around[:, :-2] - queries[:, :, None])
+        logs = spec.edges.log_weights(Pairs(distances, around[:, -2], around[:, -1], spec.symmetrize), spec)
+        return logs + self.table_logs[cells] if len(self.table_logs) else logs, table

@@ -1,62 +1,67 @@
-"""The network behind ``NeuralLaplacianBasis``, kept as plain tensors so that it can be stored as buffers."""
+"""The network behind ``NeuralLaplacianBasis``."""
 
 import copy
-import itertools
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+
+from torchpvf.fitted import resize_buffers
 
 WAVES = 128  # random Fourier features that lift a short observation, so that the network can learn walls
 SHORT = 16
 
 
-class Network:
-    """Observations to the last hidden layer."""
+class Network(nn.Module):
+    """From observations ``(n, *obs_shape)`` to the last hidden layer. ``initialize`` or a state dict sizes it."""
 
-    def __init__(
-        self,
-        center: Tensor,
-        factor: Tensor,
-        waves: Tensor,
-        layers: list[Tensor],
-        encoder: nn.Module | None,
-        obs_shape: tuple[int, ...],
-    ) -> None:
-        self.center, self.factor, self.waves = center, factor, waves
-        self.layers, self.encoder, self.obs_shape = layers, encoder, obs_shape
+    def __init__(self, encoder: nn.Module | None) -> None:
+        super().__init__()
+        self.encoder = copy.deepcopy(encoder)
+        self.layers = nn.ModuleList(nn.utils.skip_init(nn.Linear, 1, 1) for _ in range(3))
+        self.center, self.factor, self.waves = (nn.Buffer(torch.empty(0, dtype=torch.float64)) for _ in range(3))
+        for part in (self, *self.layers):
+            part.register_load_state_dict_pre_hook(resize_buffers)
+        self.layers.register_state_dict_post_hook(_in_float64)
 
-    @classmethod
-    def create(cls, states: Tensor, obs_shape: tuple[int, ...], options: Any, generator: Any) -> "Network":
+    def initialize(self, states: Tensor, hidden_size: int, generator: torch.Generator) -> Self:
         some = states[:: max(len(states) // 2000, 1)].double()
-        center, spread, width = some.mean(0), some.std(0, correction=0), states.shape[1]
-        waves, encoder = some.new_empty(0), copy.deepcopy(options.encoder)
+        rows = some.reshape(len(some), -1)
+        spread, width = rows.std(0, correction=0), rows.shape[1]
         if width > SHORT:  # one scale for all pixels, since a rarely lit one has almost none of its own
             spread = spread.square().mean().sqrt().expand(width)
-        if encoder is not None:
-            encoder = encoder.to(states.device)
-            width = encoder.eval()(some[:2].float().view(-1, *obs_shape)).flatten(1).shape[1]
-            encoder.train()
+        self.center, self.factor = rows.mean(0), torch.where(spread > 0, 1 / spread, 0)
+        if self.encoder is not None:
+            width = self.encoder.to(states.device).eval()(some[:2].float()).flatten(1).shape[1]
         elif width <= SHORT:
             lengths = torch.logspace(-0.5, 0.8, WAVES) / width**0.5
-            waves = (torch.randn(width, WAVES, generator=generator) * lengths).to(some)
+            self.waves = (torch.randn(width, WAVES, generator=generator) * lengths).to(some)
             width += 2 * WAVES
-        sizes = itertools.pairwise([width, *[max(options.hidden_size, 2 * options.num_features)] * 3])
-        layers = [new_layer(*size, generator).to(states.device).requires_grad_() for size in sizes]
-        return cls(center, torch.where(spread > 0, 1 / spread, 0), waves, layers, encoder, obs_shape)
+        for layer, inputs in zip(self.layers, (width, hidden_size, hidden_size), strict=True):
+            weights = new_layer(inputs, hidden_size, generator)
+            layer.weight, layer.bias = nn.Parameter(weights[:-1].T.contiguous()), nn.Parameter(weights[-1].clone())
+        return self.to(states.device).train()
 
-    def __call__(self, rows: Tensor) -> Tensor:
-        with torch.autocast(rows.device.type, enabled=False):
+    def forward(self, obs: Tensor) -> Tensor:
+        with torch.autocast(obs.device.type, enabled=False):
             if self.encoder is not None:
-                hidden = self.encoder(rows.float().reshape(-1, *self.obs_shape)).flatten(1)
+                hidden = self.encoder(obs.float()).flatten(1)
             else:
-                hidden = ((rows - self.center) * self.factor).clamp(-100, 100).float()
+                hidden = ((obs.reshape(-1, len(self.center)) - self.center) * self.factor).clamp(-100, 100).float()
             if len(self.waves):
                 angles = hidden @ self.waves.float()
                 hidden = torch.cat([hidden, angles.cos(), angles.sin()], 1)
             for layer in self.layers:
-                hidden = nn.functional.silu(torch.addmm(layer[-1], hidden, layer[:-1]))
+                hidden = nn.functional.silu(layer(hidden))
             return hidden
+
+    def frozen(self) -> Self:
+        """Turn the parameters into buffers, out of reach of optimisers."""
+        for part in self.modules():
+            for name, parameter in list(part.named_parameters(recurse=False)):
+                delattr(part, name)
+                part.register_buffer(name, parameter.detach())
+        return self.eval()
 
 
 def new_layer(inputs: int, outputs: int, generator: torch.Generator) -> Tensor:
@@ -64,10 +69,6 @@ def new_layer(inputs: int, outputs: int, generator: torch.Generator) -> Tensor:
     return torch.randn(inputs + 1, outputs, generator=generator) * (2 / inputs) ** 0.5
 
 
-def frozen(module: nn.Module) -> nn.Module:
-    """Turn a module's parameters into buffers, out of reach of optimisers."""
-    for part in module.modules():
-        for name, parameter in list(part.named_parameters(recurse=False)):
-            delattr(part, name)
-            part.register_buffer(name, parameter.detach())
-    return module.eval()
+def _in_float64(_: nn.Module, state: dict[str, Any], prefix: str, __: Any) -> None:
+    """In float32, the rounding of soft target updates would add up, and the readout would amplify it."""
+    state.update({key: value.double() for key, value in state.items() if key.startswith(prefix)})

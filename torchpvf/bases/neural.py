@@ -1,21 +1,31 @@
 """Laplacian eigenfunctions learned by a network."""
 
-import copy
-import math
-from typing import Any
+from dataclasses import KW_ONLY
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from torchpvf import limits
 from torchpvf.bases.base import Basis, Sample, rank_roughness, require_states
-from torchpvf.bases.network import Network, frozen, new_layer
+from torchpvf.bases.network import Network, new_layer
 from torchpvf.data.rows import distinct_rows
 from torchpvf.data.transitions import Transitions
-from torchpvf.options import Count, Natural, Positive, checked
+from torchpvf.options import Count, Natural, Options, Positive, takes
 
 
-class NeuralLaplacianBasis(Basis):
+class NeuralOptions(Options):
+    num_features: Count = 32
+    _: KW_ONLY
+    encoder: nn.Module | None = None
+    hidden_size: Count = 256
+    num_steps: Natural = 1_500
+    batch_size: Count = 1_024
+    learning_rate: Positive = 2e-3
+    seed: Natural = 0
+
+
+class NeuralLaplacianBasis(Basis, inferred=False):
     """Ordered eigenfunctions of the random walk's Laplacian, for observations too wide for a graph.
 
     A network's outputs ``f`` are trained to span the smoothest functions, by minimising::
@@ -40,78 +50,66 @@ class NeuralLaplacianBasis(Basis):
         eigenvalues: ``(num_features,)`` of ``I - P``, ascending.
     """
 
-    center: Tensor
-    factor: Tensor
-    waves: Tensor
+    options: NeuralOptions
     readout: Tensor
     eigenvalues: Tensor
 
-    @checked
-    def __init__(
-        self,
-        num_features: Count = 32,
-        *,
-        encoder: nn.Module | None = None,
-        hidden_size: Count = 256,
-        num_steps: Natural = 1_500,
-        batch_size: Count = 1_024,
-        learning_rate: Positive = 2e-3,
-        seed: Natural = 0,
-    ) -> None:
-        super().__init__("center", "factor", "waves", "readout", "eigenvalues", "layer0", "layer1", "layer2")
-        limits.FEATURES.check(max(num_features, hidden_size))
-        self.encoder = None if encoder is None else frozen(copy.deepcopy(encoder))
+    @takes(NeuralOptions)
+    def __init__(self, options: NeuralOptions) -> None:
+        super().__init__("readout", "eigenvalues")
+        limits.FEATURES.check(max(options.num_features, options.hidden_size))
+        self.options, self.network = options, Network(options.encoder).frozen()
+
+    @property
+    def encoder(self) -> nn.Module | None:
+        return self.network.encoder
 
     @property
     def needs_random_walk(self) -> bool:
         return True
 
-    def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in super().settings().items() if name != "encoder"}
-
-    def check_width(self, width: int) -> None:
-        if self.fitted and width != math.prod(self.obs_shape):
-            super().check_width(width)
-
-    def train(self, mode: bool = True) -> "NeuralLaplacianBasis":
-        self.training = mode  # but not the encoder: dropout and batch statistics stay off
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode  # but not the network: dropout and batch statistics stay off
         return self
 
-    def _fit(self, sample: Sample) -> None:
-        options = self.options
+    def fit(self, data: Any) -> Self:
+        sample, options, count = Sample.of(data), self.options, self.options.num_features
         source, target, weight = _uniform_walk(sample.moves("NeuralLaplacianBasis"))
-        require_states(len(sample.states), options.num_features)
+        require_states(len(sample.states), count)
         generator = torch.Generator().manual_seed(options.seed)
-        states = sample.states.to(self.device)
-        network = Network.create(states, sample.obs_shape, options, generator)
+        states = sample.states.to(self.device).reshape(-1, *sample.obs_shape)
+        network = Network(options.encoder).initialize(states, max(options.hidden_size, 2 * count), generator)
         with torch.enable_grad(), torch.random.fork_rng():
             torch.manual_seed(options.seed)  # for an encoder's dropout
             self._train(network, states, source, target, weight, generator)
-        network.encoder = None if network.encoder is None else frozen(network.encoder)
-        eigenvalues, readout = _rayleigh_ritz(network, states, source, target, weight, options.num_features)
-        self.encoder = network.encoder
-        layers = {f"layer{i}": layer for i, layer in enumerate(network.layers)}
-        self._finish(
-            sample,
-            rank_roughness(options.num_features),
-            {"encoded": network.encoder is not None},
-            center=network.center,
-            factor=network.factor,
-            waves=network.waves,
-            readout=readout,
-            eigenvalues=eigenvalues,
-            **layers,
-        )
+        eigenvalues, readout = _rayleigh_ritz(network.frozen(), states, source, target, weight, count)
+        self.network = network
+        self._store(sample.facts, roughness=rank_roughness(count), readout=readout, eigenvalues=eigenvalues)
+        return self
+
+    def forward(self, obs: Tensor) -> Tensor:
+        hidden = self.network(obs.reshape(-1, *self.obs_shape))
+        return torch.addmm(self.readout[-1], hidden.double(), self.readout[:-1])
+
+    def _migrate(self, saved: dict[str, Any], state: dict[str, Any], prefix: str) -> None:
+        if prefix + "layer0" in state:  # format 1 kept the network's tensors in the basis
+            saved["objects"] = ["encoder"] * saved["facts"].pop("encoded")
+            moved = tuple(prefix + name for name in ("center", "factor", "waves", "encoder."))
+            for key in [key for key in state if key.startswith(moved)]:
+                state[f"{prefix}network.{key.removeprefix(prefix)}"] = state.pop(key)
+            for number in range(3):
+                layer, name = state.pop(f"{prefix}layer{number}"), f"{prefix}network.layers.{number}"
+                state[f"{name}.weight"], state[f"{name}.bias"] = layer[:-1].T, layer[-1]
 
     def _train(
-        self, network: "Network", states: Tensor, source: Tensor, target: Tensor, weight: Tensor, generator: Any
+        self, network: Network, states: Tensor, source: Tensor, target: Tensor, weight: Tensor, generator: Any
     ) -> None:
         options = self.options
         # A few outputs more than are wanted, so that the last wanted one is not at the edge of the span.
         outputs = min(options.num_features + options.num_features // 4 + 2, len(states) - 1) or 1
-        head = new_layer(network.layers[-1].shape[1], outputs, generator).to(self.device).requires_grad_()
-        parameters = [head, *network.layers, *(network.encoder.parameters() if network.encoder else ())]
-        optimizer = torch.optim.Adam(parameters, options.learning_rate, fused=True)
+        hidden_size = max(options.hidden_size, 2 * options.num_features)
+        head = new_layer(hidden_size, outputs, generator).to(self.device).requires_grad_()
+        optimizer = torch.optim.Adam([head, *network.parameters()], options.learning_rate, fused=True)
         cumulative, everything = weight.cumsum(0), len(states) <= 2 * options.batch_size
         for step in range(options.num_steps):
             progress = (step + 1) / options.num_steps
@@ -129,21 +127,11 @@ class NeuralLaplacianBasis(Basis):
             loss.backward()
             optimizer.step()
 
-    def _restore(self) -> None:
-        if self.facts.encoded != (self.encoder is not None):
-            needs = "pass a module like the one it was trained with as" if self.facts.encoded else "leave out"
-            raise ValueError(f"this NeuralLaplacianBasis does not match its encoder; {needs} encoder=")
-        layers = [getattr(self, f"layer{i}").float() for i in range(3)]
-        self._network = Network(self.center, self.factor, self.waves, layers, self.encoder, self.obs_shape)
-
-    def _features(self, rows: Tensor) -> Tensor:
-        return torch.addmm(self.readout[-1], self._network(rows).double(), self.readout[:-1])
-
 
 def _uniform_walk(data: Transitions) -> tuple[Tensor, Tensor, Tensor]:
     """The distinct moves, weighted so that every state and action that was tried counts the same."""
     _, source, target = data.index
-    _, pair = distinct_rows(source.numpy()[:, None], data.action.numpy()[:, None])
+    _, pair = distinct_rows(source.numpy()[:, None], data.action.numpy().reshape(len(data), -1))
     first, move = map(torch.from_numpy, distinct_rows(source.numpy()[:, None], target.numpy()[:, None]))
     pairs = torch.from_numpy(pair)
     weight = move.bincount(1 / pairs.bincount().double()[pairs])

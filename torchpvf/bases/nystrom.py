@@ -1,69 +1,146 @@
 """The Nyström extension of functions on a landmark graph."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
 
+import torch
 from torch import Tensor
+from torch.nn.functional import embedding_bag, pad
 
 from torchpvf.bases.landmark_graph import LandmarkGraph
-from torchpvf.graph.arrays import Array, ops
-from torchpvf.graph.scaling import Frame
+from torchpvf.graph.laplacian import Operator, row_sums
+from torchpvf.graph.modes import is_concrete
+from torchpvf.graph.neighbors import BLOCK
+from torchpvf.graph.sparse import with_values
 
-# The gain is 1/μ, with μ = 1 - λ. It fades to zero where |μ| is below these floors, the first for the smooth
-# all-pairs Gaussian graph and the second for graphs whose edges come and go.
-SMOOTH_FLOOR, ROUGH_FLOOR = 1e-6, 0.05
+SOLVER_ERROR = 2e-5  # root mean square; an extension that is this close counts as reproducing the functions
+BOUND = 4.0  # no feature exceeds this many times its largest value at a landmark
+STORED = ("extension", "log_mass", "remainder", "bound")
 
 
 @dataclass(frozen=True)
 class DegreeGain:
-    """The part of the gain that depends on the state's degree: for the normalised and combinatorial operators."""
+    """An operator's gain, for states with the log weights ``logs``."""
 
+    operator: Operator
+    eigenvalues: Tensor
     least_degree: float  # far from the data the degree vanishes, and the features would with it
-    eigenvalues: Tensor | None  # for the combinatorial operator
 
-    def __call__(self, logs: Array) -> Array:
-        degree = ops(logs).clamp(ops(logs).exp(logs).sum(1)[:, None], self.least_degree)
-        return degree**0.5 if self.eigenvalues is None else faded_inverse(1 - self.eigenvalues / degree, ROUGH_FLOOR)
+    @classmethod
+    def of(cls, operator: Operator, eigenvalues: Tensor, least_degree: float) -> Self | None:
+        gain = cls(operator, eigenvalues, least_degree)
+        return None if gain(eigenvalues.new_zeros(1, 1)) is None else gain
+
+    def __call__(self, logs: Tensor) -> Tensor:
+        degree = logs.exp().sum(1, keepdim=True).clamp_min(self.least_degree)
+        return self.operator.gain(degree, self.eigenvalues)  # type: ignore[return-value]
 
 
 @dataclass(frozen=True)
 class Nystrom:
-    """Every operator's extension is ``gain(x) · Σ_y p(x, y) f(y)``: a mean over the landmarks under the graph's
-    own random walk, times a gain that undoes the shrinking of that mean. What the product misses at a landmark,
-    which is nothing unless the gain was limited, is added back in the landmark's cell.
+    """``gain(x) · Σ_y p(x, y) f(y)``: a mean over the landmarks under the graph's own random walk, times a gain.
+
+    What that misses at a landmark, which is nothing unless the gain was limited, is added back in its cell.
 
     Attributes:
         extension: ``(m, k)``, what each first hop contributes to the mean.
-        log_mass: ``(m,)``, how much each first-hop weight counts towards the degree, unless all count the same.
-        remainder: ``(m, k)``, what is missed at each landmark.
-        low, high: ``(k,)``, the features' bounds.
+        log_mass: ``(m,)``, how much each first-hop weight counts towards the degree; empty if all count the same.
+        remainder: ``(m, k)``, what is missed at each landmark, or empty.
+        bound: ``(k,)``, on the features' sizes.
     """
 
-    frame: Frame
     graph: LandmarkGraph
-    extension: Tensor
-    log_mass: Tensor | None
     gain: DegreeGain | None
-    remainder: Tensor | None
-    low: Tensor
-    high: Tensor
+    extension: Tensor
+    log_mass: Tensor
+    remainder: Tensor
+    bound: Tensor
 
-    def __call__(self, rows: Array) -> Array:
-        """``(n, k)`` for observations ``(n, d)``."""
-        return ops(rows).clamp(self.unbounded(self.frame.embed(rows)), self.low, self.high)
+    @classmethod
+    def fit(
+        cls,
+        graph: LandmarkGraph,
+        operator: Operator,
+        values: Tensor,
+        coefficients: Tensor,
+        gain: DegreeGain | None = None,
+        *,
+        exact: bool = False,
+    ) -> dict[str, Tensor]:
+        """The tensors that extend the functions ``values`` ``(m, k)`` as means of ``coefficients``.
 
-    def unbounded(self, points: Array, cells: Array | None = None) -> Array:
+        ``exact`` says that the means are known to reproduce them, so there is no remainder to look for.
+        """
+        degree, extension = row_sums(graph.weights), coefficients
+        importance = operator.importance(degree)
+        mass = importance = torch.ones_like(degree) if importance is None else importance
+        if graph.second_hop is not None:
+            mass = (graph.second_hop @ importance[:, None])[:, 0]
+            extension = graph.second_hop @ (importance[:, None] * coefficients) / mass[:, None]
+        if len(graph.table):  # a row for the table's padding
+            mass, extension = pad(mass, (0, 1), value=1.0), pad(extension, (0, 0, 0, 1))
+        bound = BOUND * torch.maximum(values.amax(0), -values.amin(0))
+        nystrom = cls(graph, gain, extension, mass.log() if (mass != 1).any() else mass[:0], mass[:0], bound)
+        if not exact:
+            found = nystrom._at_landmarks(importance, coefficients)
+            if torch.dist(values, found) < SOLVER_ERROR * found.numel() ** 0.5:
+                values = found  # one more step of power iteration, which is no worse
+            else:
+                nystrom = replace(nystrom, remainder=values - found)
+        return {**graph.buffers(), "values": values, **{name: getattr(nystrom, name) for name in STORED}}
+
+    @classmethod
+    def restore(cls, graph: LandmarkGraph, gain: DegreeGain | None, buffers: Mapping[str, Tensor]) -> Self:
+        return cls(graph, gain, *(buffers[name] for name in STORED))
+
+    @property
+    def block_rows(self) -> int:
+        """How many states to work on at a time."""
+        width = self.graph.table.shape[-1] or len(self.graph.points)
+        return max(BLOCK // width, 64) if self.extension.is_cpu else 256 * BLOCK // width
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        """``(n, k)`` for observations ``(n, width)``."""
+        return self.unbounded(self.graph.frame.embed(rows)).clamp(-self.bound, self.bound)
+
+    def unbounded(self, points: Tensor, cells: Tensor | None = None) -> Tensor:
         """``(n, k)`` for scaled states, whose ``cells`` may be given if known."""
-        if self.remainder is not None and cells is None:
+        if len(self.remainder) and cells is None:
             cells = self.graph.cells(points)
         logs, table = self.graph.links(points, cells)
-        if self.log_mass is not None:
+        if len(self.log_mass):
             logs = logs + (self.log_mass if table is None else self.log_mass[table])
-        features = ops(points).mean(logs, self.extension, table)
+        same = logs.dtype == self.extension.dtype
+        steps = (logs if same else (logs - logs.amax(1, keepdim=True)).to(self.extension.dtype)).softmax(1)
+        if table is None:
+            features = steps @ self.extension
+        elif is_concrete(steps):
+            features = embedding_bag(table, self.extension, per_sample_weights=steps, mode="sum")
+        else:
+            features = (steps[:, None] @ self.extension[table])[:, 0]
         if self.gain is not None:
             features = features * self.gain(logs)
-        return features if self.remainder is None else features + self.remainder[cells]
+        return features + self.remainder[cells] if len(self.remainder) else features
 
+    def folded(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
+        """``unbounded(points) @ weight.T``, with the product taken first where that is the same."""
+        if len(self.remainder) or (self.gain is not None and not self.gain.operator.normalized):
+            return lambda points: self.unbounded(points) @ weight.T
+        return replace(self, extension=self.extension @ weight.T).unbounded
 
-def faded_inverse(mu: Array, floor: float) -> Array:
-    """``1 / mu``, but falling to zero instead of growing once ``|mu|`` is under ``floor``."""
-    return mu / ops(mu).clamp(mu * mu, floor**2)
+    def in_float32(self) -> Self:
+        """On a large graph the gain is small, so float32 inputs can be served in float32."""
+        if not len(self.graph.table):
+            return self
+        return replace(self, graph=self.graph.in_float32(), extension=self.extension.float(), bound=self.bound.float())
+
+    def _at_landmarks(self, importance: Tensor, coefficients: Tensor) -> Tensor:
+        """What the extension gives at the landmarks: where possible, by one product with the graph's weights."""
+        weights, points = self.graph.weights, self.graph.points
+        if self.graph.holds_all_edges():
+            weights = with_values(weights, weights.values() * importance.index_select(0, weights.col_indices()))
+            degree = row_sums(weights)[:, None]
+            return (weights @ coefficients).mul_(1 / degree if self.gain is None else self.gain(degree.log()) / degree)
+        blocks = torch.arange(len(points), device=points.device).split(self.block_rows)
+        return torch.cat([self.unbounded(points[cells], cells) for cells in blocks])

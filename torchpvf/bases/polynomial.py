@@ -1,16 +1,26 @@
 """The polynomial basis."""
 
 import math
+from dataclasses import KW_ONLY
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from torchpvf.bases.base import Sample
-from torchpvf.bases.box import SeriesBasis
-from torchpvf.options import Count, Natural, checked
+from torchpvf.bases.box import BoxBasis, BoxOptions
+from torchpvf.options import Natural, takes
 
 
-class PolynomialBasis(SeriesBasis):
+class PolynomialOptions(BoxOptions):
+    _: KW_ONLY
+    degree: Natural | None = None
+
+    def count(self, width: int) -> int:
+        return math.comb(width + (3 if self.degree is None else self.degree), width)
+
+
+class PolynomialBasis(BoxBasis, inferred=False):
     """Polynomials up to a total degree, as products of Chebyshev polynomials on the data's box.
 
     They span the same functions as ``1, s, s², …`` and stay well conditioned at high degrees. Outside the
@@ -26,28 +36,25 @@ class PolynomialBasis(SeriesBasis):
         6
     """
 
-    @checked
-    def __init__(
-        self,
-        num_features: Count | None = None,
-        *,
-        degree: Natural | None = None,
-        low: list[float] | None = None,
-        high: list[float] | None = None,
-    ) -> None:
-        super().__init__()
-        if num_features and degree is not None:
-            raise ValueError("degree and num_features both set the width; give one of them")
+    options: PolynomialOptions
+    orders: Tensor  # (num_features, width)
 
-    def _fit(self, sample: Sample) -> None:
-        degree = 3 if self.options.degree is None else self.options.degree
-        width = max(int(self._fit_box(sample)[1].count_nonzero()), 1)
-        self._fit_series(sample, 1, math.comb(width + degree, degree))
+    @takes(PolynomialOptions)
+    def __init__(self, options: PolynomialOptions) -> None:
+        super().__init__(options, "degree", "orders")
 
-    def _features(self, rows: Tensor) -> Tensor:
-        unit = self._unit(rows).clamp(-1, 1)
+    def planned_features(self, width: int) -> int:
+        return super().planned_features(width) or self.options.count(width)
+
+    def fit(self, data: Any) -> Self:
+        sample = Sample.of(data)
+        self._fit_series(sample, 1, self.options.count(max(int(self._fit_box(sample)[1].count_nonzero()), 1)))
+        return self
+
+    def forward(self, obs: Tensor) -> Tensor:
+        unit = self._unit(obs).clamp(-1, 1)
         terms = [torch.ones_like(unit), unit]
-        for _ in range(self.facts.highest - 1):
+        for _ in range(self.facts["highest"] - 1):
             terms.append(2 * unit * terms[-1] - terms[-2])
         table, orders = torch.stack(terms, 2), self.orders.round().long()
         features = table[:, 0].index_select(1, orders[:, 0])

@@ -1,18 +1,28 @@
 """Gaussian radial basis functions."""
 
+from dataclasses import KW_ONLY
+from typing import Any, Self
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchpvf import limits
 from torchpvf.bases.base import Sample, require_states
-from torchpvf.bases.box import BoxBasis
+from torchpvf.bases.box import DEFAULT_COUNT, BoxBasis, BoxOptions
 from torchpvf.graph.landmarks import candidate_pool, farthest_points
 from torchpvf.graph.neighbors import Locator, squared_distances
-from torchpvf.options import Count, Natural, Positive, checked
+from torchpvf.options import Count, Natural, Positive, takes
 
 
-class RBFBasis(BoxBasis):
+class RBFOptions(BoxOptions):
+    _: KW_ONLY
+    centers_per_dim: Count | None = None
+    sigma: Positive | None = None
+    seed: Natural = 0
+
+
+class RBFBasis(BoxBasis, inferred=False):
     """A constant and ``exp(-‖x - c‖² / 2σ²)`` for each centre ``c``, with ``x`` scaled to ``[-1, 1]ᵈ``.
 
     Args:
@@ -27,24 +37,19 @@ class RBFBasis(BoxBasis):
         10
     """
 
+    options: RBFOptions
     centers: Tensor
 
-    @checked
-    def __init__(
-        self,
-        num_features: Count | None = None,
-        *,
-        centers_per_dim: Count | None = None,
-        sigma: Positive | None = None,
-        low: list[float] | None = None,
-        high: list[float] | None = None,
-        seed: Natural = 0,
-    ) -> None:
-        super().__init__("centers")
-        if num_features and centers_per_dim:
-            raise ValueError("centers_per_dim and num_features both set the width; give one of them")
+    @takes(RBFOptions)
+    def __init__(self, options: RBFOptions) -> None:
+        super().__init__(options, "centers_per_dim", "centers")
 
-    def _fit(self, sample: Sample) -> None:
+    def planned_features(self, width: int) -> int:
+        side = self.options.centers_per_dim
+        return super().planned_features(width) or (side**width + 1 if side else 0)
+
+    def fit(self, data: Any) -> Self:
+        sample = Sample.of(data)
         options, (size, width) = self.options, sample.states.shape
         middle, factor = self._fit_box(sample)
         if options.centers_per_dim:
@@ -52,17 +57,17 @@ class RBFBasis(BoxBasis):
             axis = torch.linspace(-1, 1, options.centers_per_dim, dtype=torch.float64)
             centers = torch.cartesian_prod(*[axis - axis.mean()] * width).view(-1, width)
         else:
-            count = options.num_features or min(size, 200)
+            count = options.num_features or min(size, DEFAULT_COUNT, self.max_features)
             require_states(size, count)
             pool = candidate_pool(sample.states, max(4000, 5 * count), np.random.default_rng(options.seed))
             points = (pool - middle) * factor
             centers = points[farthest_points(points, count)[: count - 1]]
         gap = float(Locator(centers).own_nearest(2)[0][:, 1].median().sqrt()) if len(centers) > 1 else 1
-        roughness = torch.ones(len(centers) + 1)
-        facts = {"sigma": options.sigma or gap or 1.0}
-        self._finish(sample, roughness, facts, middle=middle, factor=factor, centers=centers)
+        facts = {**sample.facts, "sigma": options.sigma or gap or 1.0}
+        self._store(facts, roughness=torch.ones(len(centers) + 1), middle=middle, factor=factor, centers=centers)
+        return self
 
-    def _features(self, rows: Tensor) -> Tensor:
-        unit = self._unit(rows)
-        bumps = (squared_distances(unit, self.centers) * (-0.5 / self.facts.sigma**2)).exp()
+    def forward(self, obs: Tensor) -> Tensor:
+        unit = self._unit(obs)
+        bumps = (squared_distances(unit, self.centers) * (-0.5 / self.facts["sigma"] ** 2)).exp()
         return torch.cat([torch.ones_like(unit[:, :1]), bumps], 1)

@@ -1,21 +1,18 @@
 """Proto-value functions for continuous states."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from torchpvf.bases.base import Sample, rank_roughness
-from torchpvf.bases.graph_basis import GraphBasis, Scaffold
-from torchpvf.bases.nystrom import ROUGH_FLOOR, SMOOTH_FLOOR, DegreeGain, faded_inverse
+from torchpvf.bases.graph_basis import GraphBasis
+from torchpvf.bases.landmark_graph import GraphOptions, LandmarkGraph
+from torchpvf.bases.nystrom import DegreeGain, Nystrom
 from torchpvf.data.transitions import Transitions
-from torchpvf.graph.affinity import Edges, Symmetrize, Weights
-from torchpvf.graph.landmarks import Sampling
-from torchpvf.graph.laplacian import Operator, Spectrum, row_sums, smoothest, warn_of_parts
-from torchpvf.graph.scaling import Scaling, metric_from_gradients
-from torchpvf.options import Count, Natural, Positive, checked
+from torchpvf.graph.laplacian import ROUGH_FLOOR, SMOOTH_FLOOR, Spectrum, row_sums, smoothest, warn_of_parts
+from torchpvf.graph.scaling import metric_from_gradients, metric_of
+from torchpvf.options import takes
 
 RESOLVED = 1e-3  # the least μ that a default bandwidth leaves to the last of a given num_features
 
@@ -32,15 +29,15 @@ class SpectralBasis(GraphBasis):
             the kernel cannot resolve.
         num_landmarks: The graph's nodes. By default 300 to 750, growing with the data.
         sampling: How landmarks are chosen from the distinct states.
-        scaling: How dimensions are made comparable, or one factor for each.
+        scaling: How dimensions are made comparable, or one factor for each, or a ``graph.Metric``.
         edges: All pairs, k nearest neighbours (E2), within a radius (E1), or along observed moves. By
-            default all pairs, or ``"knn"`` from 2,000 landmarks, or ``"radius"`` if one is given.
+            default all pairs, or ``"knn"`` from 2,000 landmarks, or ``"radius"`` if one is given. Or a ``graph.Edges``.
         num_neighbors: The k of ``"knn"``, of ``"self_tuning"`` and of the default lengths. By default 10.
         radius: In scaled units. By default the median distance to the k-th neighbour.
         weights: 1 (W1), ``exp(-d² / bandwidth)`` (W2) or self-tuning (W3).
         bandwidth: In scaled units, squared. By default a few times that median's square.
         symmetrize: ``W + Wᵀ``, ``WWᵀ`` or ``WᵀW``.
-        operator: The Laplacian. ``"directed"`` is Chung's, for ``edges="transitions"``.
+        operator: The Laplacian. ``"directed"`` is Chung's, for ``edges="transitions"``. Or a ``graph.Operator``.
         seed: For the choice of landmarks.
 
     Attributes:
@@ -58,69 +55,52 @@ class SpectralBasis(GraphBasis):
     """
 
     eigenvalues: Tensor
+    _spare: Tensor | None
     relevance: Tensor  # (d, d) from `metric_from_gradients`, or empty
 
-    @checked
-    def __init__(
-        self,
-        num_features: Count | None = None,
-        *,
-        num_landmarks: Count | None = None,
-        sampling: Sampling = "farthest",
-        scaling: Scaling = "robust",
-        edges: Edges | None = None,
-        num_neighbors: Count | None = None,
-        radius: Positive | None = None,
-        weights: Weights = "gaussian",
-        bandwidth: Positive | None = None,
-        symmetrize: Symmetrize = "sum",
-        operator: Operator = "random_walk",
-        seed: Natural = 0,
-    ) -> None:
-        super().__init__("eigenvalues", "relevance")
-        self._spare: Tensor | None = None
+    @takes(GraphOptions)
+    def __init__(self, options: GraphOptions) -> None:
+        super().__init__(options, "eigenvalues", "relevance")
 
     @property
     def eigenvectors(self) -> Tensor:
         return self.values
 
-    def _fit(self, sample: Sample, relevance: Tensor | None = None) -> None:
-        frame, landmarks = self._place_landmarks(sample, relevance)
-        scaffold = self._build_graph(sample, frame, landmarks)
-        count = self.options.num_features or min(2 * len(landmarks) // 3 + 1, 500)
-        scaffold, spectrum = self._solve(scaffold, count)
-        if self._is_smooth(scaffold) and not self.options.num_features:
-            spectrum = spectrum.first(int((1 - spectrum.values > SMOOTH_FLOOR).sum()))
-        self._keep(sample, scaffold, spectrum, relevance)
-
     @property
     def adapts(self) -> bool:
-        return bool(self.options.scaling == "robust" and self.options.edges != "transitions")
+        return metric_of(self.options.scaling).adapts and not (self.needs_random_walk or self._inferred)
+
+    def fit(self, data: Any, *, relevance: Tensor | None = None) -> Self:
+        """Steps 1 to 3 of Figure 1 in Mahadevan, Maggioni, Ferguson and Osentoski (2006). See ``Basis.fit``."""
+        sample = Sample.of(data)
+        # 1. Subsample the states.
+        frame, landmarks = self._subsample(sample, relevance)
+        # 2. Build a weighted graph on them.
+        graph = LandmarkGraph.build(frame, landmarks, self.options, sample)
+        # 3. Compute the smoothest eigenvectors of an operator on it.
+        graph, spectrum = self._smoothest(graph, self.options.num_features)
+        # Every other state gets them by the Nyström extension.
+        self._extend(graph, spectrum, sample.facts, relevance)
+        return self
 
     def refit(self, data: Transitions, weight: Tensor) -> Self:
         """Fit again, in a metric that is stretched along the directions in which Q changes."""
         if not self.adapts:
             return self.fit(data)
-        states = data.obs[:: max(len(data) // 1000, 1)].to(self.device)
+        states, frame = data.obs[:: max(len(data) // 1000, 1)].to(self.device), self.graph.frame
         with torch.inference_mode(False), torch.enable_grad():
-            scaled = self._frame.rescale(states).requires_grad_()
-            q = self._folded(weight)(self._frame.stretch(scaled))
+            scaled = frame.rescale(states).requires_grad_()
+            q = self._nystrom.folded(weight)(frame.stretch(scaled))
             some = q.sum(0)[torch.linspace(0, len(weight) - 1, 6).round().long().unique()]  # actions
             gradients = torch.stack([torch.autograd.grad(x, scaled, retain_graph=True)[0] for x in some], 1)
-        with torch.no_grad():
-            relevance = metric_from_gradients(gradients, self.relevance if len(self.relevance) else None)
-            self._fit(Sample.of(data), relevance)
-        return self
+        relevance = metric_from_gradients(gradients, self.relevance if len(self.relevance) else None)
+        return SpectralBasis.fit(self, data, relevance=relevance)  # a subclass's own may not take it
 
     def approximate(self, rows: Tensor, weight: Tensor) -> Tensor:
-        combine = self._folded(weight)
-        return torch.cat([combine(self._frame.embed(part)) for part in rows.split(self._block_rows())])
-
-    def _folded(self, weight: Tensor) -> Callable[[Tensor], Tensor]:
-        """From scaled states to weighted sums of their features, but for the bound on each feature."""
-        if self.options.operator == "combinatorial" or len(self.remainder):
-            return lambda points: self._nystrom.unbounded(points) @ weight.T
-        return replace(self._nystrom, extension=self.extension @ weight.T).unbounded
+        if self._inferred:
+            return super().approximate(rows, weight)
+        combine = self._nystrom.folded(weight)
+        return torch.cat([combine(self.graph.frame.embed(part)) for part in rows.split(self._block_rows)])
 
     @torch.no_grad()
     def add_landmarks(self, states: Any) -> Self:
@@ -129,67 +109,63 @@ class SpectralBasis(GraphBasis):
         On a large graph the solver starts from the Nyström extension, which is faster than a new fit.
         """
         self.require_fitted()
-        if self.options.edges == "transitions":
+        if self.needs_random_walk:
             raise ValueError("add_landmarks needs a graph of distances; with edges='transitions', call fit")
-        added = self._rows(Sample.of(states).states)[0]
-        sample = Sample.of(torch.cat([self.landmarks, added.to(self.landmarks)]))._replace(obs_shape=self.obs_shape)
-        landmarks = sample.states.to(self.device)
+        sample = Sample.of(torch.cat([self.landmarks, self.rows(Sample.of(states).states)[0].to(self.landmarks)]))
+        frame, landmarks = self.graph.frame, sample.states.to(self.device)
         new = landmarks[len(self.landmarks) :]
         if not len(new):
             return self
         start = torch.cat([self.values.float(), self(new).float()])
         if self._spare is not None:
             spare = self._spare.to(start)
-            start = torch.cat([start, torch.cat([spare, spare[self.graph.cells(self._frame.embed(new))]])], 1)
-        scaffold = self._build_graph(sample, self._frame, landmarks, self.graph)
-        self._keep(sample, *self._solve(scaffold, self.num_features, start), self.relevance)
+            start = torch.cat([start, torch.cat([spare, spare[self.graph.cells(frame.embed(new))]])], 1)
+        graph = LandmarkGraph.build(frame, landmarks, self.options, sample, self.graph)
+        self._extend(*self._smoothest(graph, self.num_features, start), self.facts, self.relevance)
         return self
 
-    def _solve(self, scaffold: Scaffold, count: int, start: Tensor | None = None) -> tuple[Scaffold, Spectrum]:
-        options = self.options
-        spectrum = smoothest(scaffold.weights, options.operator, count, start)
-        if self._is_smooth(scaffold) and options.num_features and not options.bandwidth:
-            for _ in range(12):
-                if 1 - spectrum.values[-1] >= RESOLVED:
-                    break
-                scaffold = Scaffold(scaffold.frame, scaffold.landmarks, *scaffold.graph.narrowed(0.5))
-                spectrum = smoothest(scaffold.weights, options.operator, count)
-        return scaffold, spectrum
+    def _is_smooth(self, graph: LandmarkGraph) -> bool:
+        """Whether every ``μ`` is positive, and can be undone however small it is."""
+        return graph.spec.gaussian and self.options.laplacian.normalized and not self.options.laplacian.directed
 
-    def _is_smooth(self, scaffold: Scaffold) -> bool:
-        spec, operator = scaffold.graph.spec, self.options.operator
-        return (spec.edges, spec.weights) == ("full", "gaussian") and operator not in ("combinatorial", "directed")
+    def _smoothest(
+        self, graph: LandmarkGraph, count: int | None, start: Tensor | None = None
+    ) -> tuple[LandmarkGraph, Spectrum]:
+        """Of a smooth kernel: as many eigenvectors as it resolves or, given a number, a bandwidth to resolve it."""
+        options, size = self.options, len(graph.points)
+        if count is None:
+            spectrum = smoothest(graph.weights, options.operator, min(2 * size // 3 + 1, 500, self.max_features))
+            resolved = int((1 - spectrum.values > SMOOTH_FLOOR).sum())
+            return graph, spectrum.first(resolved) if self._is_smooth(graph) else spectrum
+        spectrum = smoothest(graph.weights, options.operator, count, start)
+        for _ in range(12 if self._is_smooth(graph) and options.num_features and not options.bandwidth else 0):
+            if 1 - spectrum.values[-1] >= RESOLVED:
+                break
+            graph = graph.narrowed(0.5)
+            spectrum = smoothest(graph.weights, options.operator, count)
+        return graph, spectrum
 
-    def _keep(self, sample: Sample, scaffold: Scaffold, spectrum: Spectrum, relevance: Tensor | None) -> None:
-        operator, degree = self.options.operator, row_sums(scaffold.weights)
-        floor = SMOOTH_FLOOR if self._is_smooth(scaffold) else ROUGH_FLOOR
-        eigenvalues, vectors = spectrum.values, spectrum.vectors
-        mu = 1 - (eigenvalues / degree.min() if operator == "combinatorial" else eigenvalues)
-        averaged = vectors if operator == "combinatorial" else vectors * faded_inverse(mu, floor)
-        if operator == "normalized":
-            averaged = averaged / degree.sqrt()[:, None]
-        self._mount(
-            sample,
-            scaffold,
-            vectors,
-            rank_roughness(len(mu)).to(mu) / mu.clamp_min(floor),
-            {"least_degree": float(degree.min()), "num_parts": spectrum.num_parts},
-            averaged=averaged,
-            exact=self._is_smooth(scaffold) and bool(mu.min() > floor),
-            eigenvalues=eigenvalues,
-            relevance=eigenvalues.new_empty(0) if relevance is None else relevance,
+    def _extend(
+        self, graph: LandmarkGraph, spectrum: Spectrum, facts: dict[str, Any], relevance: Tensor | None
+    ) -> None:
+        operator, degree, smooth = self.options.laplacian, row_sums(graph.weights), self._is_smooth(graph)
+        floor, least = SMOOTH_FLOOR if smooth else ROUGH_FLOOR, float(degree.min())
+        coefficients, mu = operator.coefficients(spectrum, degree, floor)
+        gain, exact = DegreeGain.of(operator, spectrum.values, least), smooth and bool(mu.min() > floor)
+        self._store(
+            {**facts, "graph": graph.facts(), "least_degree": least, "num_parts": spectrum.num_parts},
+            **Nystrom.fit(graph, operator, spectrum.vectors, coefficients, gain, exact=exact),
+            roughness=rank_roughness(len(mu)).to(mu) / mu.clamp_min(floor),
+            eigenvalues=spectrum.values,
+            relevance=mu[:0] if relevance is None else relevance,
         )
-        self._spare = spectrum.spare.float() if scaffold.weights.is_sparse_csr else None
-        way_out = {"full": "raise bandwidth", "knn": "raise num_neighbors", "radius": "raise radius"}
-        if scaffold.graph.spec.edges != "full" or self.options.bandwidth:  # else flags and the like, as meant
-            warn_of_parts(spectrum.num_parts, way_out.get(scaffold.graph.spec.edges, "gather more transitions"))
+        self._spare = spectrum.spare.float() if graph.weights.is_sparse_csr else None
+        if graph.spec.edges.name != "full" or self.options.bandwidth:  # else flags and the like, as meant
+            warn_of_parts(spectrum.num_parts, graph.spec.edges.way_out)
+
+    def _gain(self) -> DegreeGain | None:
+        return DegreeGain.of(self.options.laplacian, self.eigenvalues, self.facts["least_degree"])
 
     def _restore(self) -> None:
         super()._restore()
         self._spare = None  # they belong to the last solve in this process
-
-    def _degree_gain(self) -> DegreeGain | None:
-        operator = self.options.operator
-        if operator not in ("normalized", "combinatorial"):
-            return None
-        return DegreeGain(self.facts.least_degree, self.eigenvalues if operator == "combinatorial" else None)

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchpvf import limits
 from torchpvf.bases.base import Basis, Sample
 from torchpvf.data.rows import refuse_rows
-from torchpvf.graph.arrays import is_eager
+from torchpvf.graph.modes import is_concrete
 
 
 class TableBasis(Basis):
@@ -21,12 +22,20 @@ class TableBasis(Basis):
     def __init__(self, *buffers: str) -> None:
         super().__init__("states", *buffers)
 
+    @property
+    def complete(self) -> bool:
+        return self.num_features >= len(self.states) and not self._inferred
+
+    def check_width(self, width: int) -> None:
+        limits.OBSERVATION_WIDTH.check(width)
+        super().check_width(width)
+
     def coverage(self, obs: Tensor) -> float:
         return float((self.index(obs.to(self.device)) < len(self.states)).double().mean())
 
     def index(self, obs: Any) -> Tensor:
         """Each state's row in ``states``, with the leading shape of ``obs``."""
-        rows, lead = self._rows(self._tensor(obs))
+        rows, lead = self.rows(self._tensor(obs))
         return self._lookup(rows).reshape(lead)
 
     def _sorted_states(self, sample: Sample) -> tuple[Tensor, Tensor]:
@@ -50,7 +59,7 @@ class TableBasis(Basis):
         whole = rows.long()
         key = ((whole - self._low) * self._strides).sum(1)
         # Exporters lack searchsorted.
-        place = torch.searchsorted(self._keys, key) if is_eager() else (self._keys < key[:, None]).sum(1)
+        place = torch.searchsorted(self._keys, key) if is_concrete(key) else (self._keys < key[:, None]).sum(1)
         place = place.clamp_max(len(self._keys) - 1)
         known = ((whole >= self._low) & (whole <= self._high) & (whole == rows)).all(1)
         return torch.where(known & (self._keys[place] == key), place, len(self._keys))

@@ -1,5 +1,6 @@
 """Proto-value functions for discrete states."""
 
+from dataclasses import KW_ONLY
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,13 +13,20 @@ from torchpvf.bases.base import Sample, rank_roughness, require_states
 from torchpvf.bases.state_table import TableBasis
 from torchpvf.data.rows import as_numbers
 from torchpvf.graph import cuts, sparse
-from torchpvf.graph.laplacian import Operator, smoothest, warn_of_parts
-from torchpvf.options import Count, checked
+from torchpvf.graph.laplacian import OperatorLike, operator_of, smoothest, warn_of_parts
+from torchpvf.options import Count, Options, takes
 
 COMPLETE = 4_096  # up to this many states, the default basis has a feature for each
 
 
-class TabularSpectralBasis(TableBasis):
+class TabularOptions(Options):
+    num_features: Count | None = None
+    _: KW_ONLY
+    operator: OperatorLike = "combinatorial"
+    weights: Literal["binary", "counts"] = "binary"
+
+
+class TabularSpectralBasis(TableBasis, inferred=False):
     """Eigenvectors of the Laplacian of a graph whose nodes are whole-number states (Mahadevan, 2005).
 
     A state that the fit did not see gets the mean of all states' features, and so an average value. Moves
@@ -40,20 +48,16 @@ class TabularSpectralBasis(TableBasis):
         tensor([0., 1., 3.], dtype=torch.float64)
     """
 
+    options: TabularOptions
     eigenvalues: Tensor
     table: Tensor  # the eigenvectors, then a row for unknown states
     edges: Tensor  # (3, e) rows, columns and weights
 
-    @checked
-    def __init__(
-        self,
-        num_features: Count | None = None,
-        *,
-        operator: Operator = "combinatorial",
-        weights: Literal["binary", "counts"] = "binary",
-    ) -> None:
+    @takes(TabularOptions)
+    def __init__(self, options: TabularOptions) -> None:
         super().__init__("eigenvalues", "table", "edges")
-        limits.FEATURES.check(num_features or 0)
+        self.options = options
+        limits.FEATURES.check(options.num_features or 0)
 
     @property
     def eigenvectors(self) -> Tensor:
@@ -75,7 +79,7 @@ class TabularSpectralBasis(TableBasis):
         matrix = sp.csr_array(adjacency, dtype=np.float64)
         if not (np.isfinite(matrix.data) & (matrix.data >= 0)).all():
             raise ValueError("adjacency must hold finite, non-negative weights")
-        if self.options.operator != "directed" and abs(matrix - matrix.T).max() > 1e-6 * matrix.max():
+        if not operator_of(self.options.operator).directed and abs(matrix - matrix.T).max() > 1e-6 * matrix.max():
             raise ValueError("adjacency is not symmetric; pass A + A.T, or use operator='directed'")
         self._solve(Sample(torch.arange(matrix.shape[0])[:, None], (), None), matrix)
         return self
@@ -94,33 +98,34 @@ class TabularSpectralBasis(TableBasis):
             raise ValueError(f"inside must be a mask over the {len(self.states)} states")
         return cuts.cheeger_ratio(sparse.from_entries(rows, columns, self.edges[2], len(mask)), mask)
 
-    def _fit(self, sample: Sample) -> None:
+    def fit(self, data: Any) -> Self:
+        sample = Sample.of(data)
         states, place = self._sorted_states(sample)
         _, source, target = sample.moves("TabularSpectralBasis (unless given fit_graph)").index
         moved = source != target
         ends = place[source[moved]].numpy(), place[target[moved]].numpy()
         matrix = sp.csr_array((np.ones(len(ends[0])), ends), shape=(len(states), len(states)))
-        if self.options.operator != "directed":
+        if not operator_of(self.options.operator).directed:
             matrix = matrix + matrix.T
         self._solve(sample._replace(states=states), matrix.sign() if self.options.weights == "binary" else matrix)
+        return self
 
     def _solve(self, sample: Sample, matrix: sp.csr_array) -> None:
         size = len(sample.states)
         limits.LANDMARKS.check(size)
-        count = self.options.num_features or (size if size <= COMPLETE else 256)
+        count = self.options.num_features or min(size if size <= COMPLETE else 256, self.max_features)
         require_states(size, count)
         # A loop gives a lone state a degree; a directed walk leaves dead ends by teleporting.
-        lone = (matrix.sum(1) == 0) & (self.options.operator != "directed")
+        lone = (matrix.sum(1) == 0) & (not operator_of(self.options.operator).directed)
         weights = sparse.from_scipy(matrix + sp.diags_array(lone.astype(float)), self.device)
         edges = torch.stack([part.double() for part in sparse.entries(weights)])
         same_states = self.states.equal(sample.states.to(self.states)) and self.obs_shape == sample.obs_shape
         if same_states and edges.equal(self.edges):
             return  # as in most rounds of training, once every move has been seen
         spectrum = smoothest(weights, self.options.operator, count)
-        self._finish(
-            sample,
-            rank_roughness(count),
-            {"num_parts": spectrum.num_parts},
+        self._store(
+            {**sample.facts, "num_parts": spectrum.num_parts},
+            roughness=rank_roughness(len(spectrum.values)),
             states=sample.states,
             eigenvalues=spectrum.values,
             table=torch.cat([spectrum.vectors, spectrum.vectors.mean(0, keepdim=True)]),
@@ -129,5 +134,5 @@ class TabularSpectralBasis(TableBasis):
         if count < size:  # a complete basis loses nothing to them
             warn_of_parts(spectrum.num_parts, "gather transitions or add edges between them")
 
-    def _features(self, rows: Tensor) -> Tensor:
-        return self.table.index_select(0, self._lookup(rows))
+    def forward(self, obs: Tensor) -> Tensor:
+        return self.table.index_select(0, self._lookup(obs))

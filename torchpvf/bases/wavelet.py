@@ -1,6 +1,7 @@
 """The multiscale basis."""
 
-from typing import Annotated
+from dataclasses import KW_ONLY
+from typing import Annotated, Any, Self
 
 from pydantic import Field
 from torch import Tensor
@@ -8,12 +9,19 @@ from torch import Tensor
 from torchpvf import limits
 from torchpvf.bases.base import Sample, rank_roughness
 from torchpvf.bases.graph_basis import GraphBasis
-from torchpvf.graph.affinity import Edges, Symmetrize, Weights
-from torchpvf.graph.landmarks import Sampling
-from torchpvf.graph.laplacian import Operator, operator_weights, standardize
-from torchpvf.graph.scaling import Scaling
+from torchpvf.bases.landmark_graph import GraphOptions, LandmarkGraph
+from torchpvf.bases.nystrom import Nystrom
+from torchpvf.graph.affinity import EdgesLike
+from torchpvf.graph.laplacian import OperatorLike, standardize
 from torchpvf.graph.wavelets import diffusion_wavelets
-from torchpvf.options import Count, Natural, Positive, checked
+from torchpvf.options import takes
+
+
+class WaveletOptions(GraphOptions):
+    _: KW_ONLY
+    edges: EdgesLike = "knn"
+    operator: OperatorLike = "combinatorial"
+    precision: Annotated[float, Field(gt=0, lt=1)] = 0.75
 
 
 class DiffusionWaveletBasis(GraphBasis):
@@ -36,33 +44,21 @@ class DiffusionWaveletBasis(GraphBasis):
         40
     """
 
+    options: WaveletOptions
     levels: Tensor
 
-    @checked
-    def __init__(
-        self,
-        num_features: Count | None = None,
-        *,
-        precision: Annotated[float, Field(gt=0, lt=1)] = 0.75,
-        num_landmarks: Count | None = None,
-        sampling: Sampling = "farthest",
-        scaling: Scaling = "robust",
-        edges: Edges = "knn",
-        num_neighbors: Count | None = None,
-        radius: Positive | None = None,
-        weights: Weights = "gaussian",
-        bandwidth: Positive | None = None,
-        symmetrize: Symmetrize = "sum",
-        operator: Operator = "combinatorial",
-        seed: Natural = 0,
-    ) -> None:
-        super().__init__("levels")
-        limits.DENSE_NODES.check(num_landmarks or 0)
+    @takes(WaveletOptions)
+    def __init__(self, options: WaveletOptions) -> None:
+        super().__init__(options, "levels")
+        limits.DENSE_NODES.check(options.num_landmarks or 0)
 
-    def _fit(self, sample: Sample) -> None:
-        scaffold = self._build_graph(sample, *self._place_landmarks(sample))
-        weights = operator_weights(scaffold.weights, self.options.operator)
-        functions, levels = diffusion_wavelets(weights, self.options.precision)
-        count = self.options.num_features or len(levels)
+    def fit(self, data: Any) -> Self:
+        sample, options = Sample.of(data), self.options
+        graph = LandmarkGraph.build(*self._subsample(sample), options, sample)
+        functions, levels = diffusion_wavelets(options.laplacian.reweight(graph.weights), options.precision)
+        count = options.num_features or min(len(levels), self.max_features)
         values = standardize(functions[:, :count])
-        self._mount(sample, scaffold, values, rank_roughness(count), {}, levels=levels[:count])
+        state = Nystrom.fit(graph, options.laplacian, values, values)
+        facts = {**sample.facts, "graph": graph.facts()}
+        self._store(facts, **state, roughness=rank_roughness(count), levels=levels[:count])
+        return self

@@ -17,7 +17,7 @@ from scipy.sparse.linalg import splu
 from torch import Tensor
 
 from torchpvf.graph import sparse
-from torchpvf.graph.arrays import working_dtype
+from torchpvf.graph.modes import working_dtype
 
 TOLERANCE = 1e-5  # on ‖Lv - λv‖ for unit v, where the Laplacian's diagonal is at most 1
 THIN = 48  # the largest matrix bandwidth that is factorised

@@ -13,13 +13,16 @@ from torchpvf import limits
 from torchpvf.graph import sparse
 from torchpvf.graph.eigen import smallest_eigenpairs, wants_dense
 
-Operator = Literal["combinatorial", "normalized", "random_walk", "beltrami", "directed"]
-
 TELEPORT = 0.01
+SMOOTH_FLOOR, ROUGH_FLOOR = 1e-6, 0.05  # of μ: for the all-pairs Gaussian graph, and for edges that come and go
 
 
 class DisconnectedGraphWarning(UserWarning):
     """The graph has several parts. The first features tell them apart."""
+
+
+class TooFewStatesError(ValueError):
+    """The data cannot support the basis that was asked for. More data may."""
 
 
 class Spectrum(NamedTuple):
@@ -63,11 +66,93 @@ def circulation(weights: Tensor, teleport: float = TELEPORT) -> Tensor:
     return (flow + flow.T) / 2
 
 
-def operator_weights(weights: Tensor, operator: Operator) -> Tensor:
-    """The symmetric weights on which ``operator`` is built."""
-    if operator == "beltrami":  # divide out the sampling density
-        return scale_both_sides(weights, 1 / row_sums(weights))
-    return circulation(weights) if operator == "directed" else weights
+def faded_inverse(mu: Tensor, floor: float) -> Tensor:
+    """``1 / mu``, but falling to zero instead of growing once ``|mu|`` is under ``floor``."""
+    return mu / (mu * mu).clamp_min(floor**2)
+
+
+class Operator:
+    """The random-walk Laplacian ``D⁻¹(D - W)``, and the base of the others.
+
+    The Nyström extension of an eigenvector to a state is ``gain`` times the mean of its ``coefficients`` over one
+    step of the graph's random walk. That step shrinks the eigenvector by a factor ``μ``, which the two undo.
+    """
+
+    normalized = True  # whether it is solved as D^-½ (D - W) D^-½, or else as D - W
+    directed = False  # whether `reweight` takes the edges with their directions
+
+    def importance(self, degree: Tensor) -> Tensor | None:
+        """``(m,)``, a factor on every edge at each node, unless it is 1."""
+        return None
+
+    def reweight(self, weights: Tensor) -> Tensor:
+        """The symmetric weights on which the Laplacian is built."""
+        importance = self.importance(row_sums(weights))
+        return weights if importance is None else scale_both_sides(weights, importance)
+
+    def first_eigenvector(self, degree: Tensor) -> Tensor:
+        return torch.ones_like(degree)
+
+    def coefficients(self, spectrum: Spectrum, degree: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+        """``(m, k)``, and each eigenvector's ``μ`` ``(k,)``, of which less than ``floor`` is not undone."""
+        mu = 1 - spectrum.values
+        return (spectrum.vectors * faded_inverse(mu, floor)).div_(self.first_eigenvector(degree)[:, None]), mu
+
+    def gain(self, degree: Tensor, eigenvalues: Tensor) -> Tensor | None:
+        """``(n, 1)``, or ``(n, k)`` if not ``normalized``, for states of ``degree`` ``(n, 1)``, unless it is 1."""
+        return None
+
+
+class Normalized(Operator):
+    """``D^-½ (D - W) D^-½``."""
+
+    def first_eigenvector(self, degree: Tensor) -> Tensor:
+        return degree.sqrt()
+
+    def gain(self, degree: Tensor, eigenvalues: Tensor) -> Tensor:
+        return degree.sqrt()
+
+
+class Combinatorial(Operator):
+    """``D - W``."""
+
+    normalized = False
+
+    def coefficients(self, spectrum: Spectrum, degree: Tensor, floor: float) -> tuple[Tensor, Tensor]:
+        return spectrum.vectors, 1 - spectrum.values / degree.min()
+
+    def gain(self, degree: Tensor, eigenvalues: Tensor) -> Tensor:
+        return faded_inverse(1 - eigenvalues / degree, ROUGH_FLOOR)
+
+
+class Beltrami(Operator):
+    """The random walk with the sampling density divided out."""
+
+    def importance(self, degree: Tensor) -> Tensor:
+        return 1 / degree
+
+
+class Directed(Operator):
+    """Chung's Laplacian of a directed graph."""
+
+    directed = True
+
+    def reweight(self, weights: Tensor) -> Tensor:
+        return circulation(weights)
+
+
+OperatorLike = Literal["random_walk", "normalized", "combinatorial", "beltrami", "directed"] | Operator
+OPERATORS = {
+    "random_walk": Operator(),
+    "normalized": Normalized(),
+    "combinatorial": Combinatorial(),
+    "beltrami": Beltrami(),
+    "directed": Directed(),
+}
+
+
+def operator_of(operator: OperatorLike) -> Operator:
+    return OPERATORS[operator] if isinstance(operator, str) else operator
 
 
 def laplacian(weights: Tensor, normalized: bool) -> Tensor:
@@ -80,19 +165,18 @@ def laplacian(weights: Tensor, normalized: bool) -> Tensor:
     return sparse.from_scipy(sp.diags_array(degree.cpu().numpy()).tocsr() - sparse.to_scipy(weights), degree.device)
 
 
-def smoothest(weights: Tensor, operator: Operator, count: int, start: Tensor | None = None) -> Spectrum:
+def smoothest(weights: Tensor, operator: OperatorLike, count: int, start: Tensor | None = None) -> Spectrum:
     """The ``count`` eigenvectors of ``operator`` with the smallest eigenvalues.
 
     The random-walk Laplacian ``D⁻¹(D - W)`` is not symmetric, so it is solved as the normalised one and
     rescaled; so are the Beltrami and directed operators. ``start`` holds guesses for the sparse solver.
     """
-    size = len(weights)
+    size, operator = len(weights), operator_of(operator)
     limits.EIGENVECTORS.check(size * count)
-    weights = operator_weights(weights, operator)
-    normalized = operator != "combinatorial"
+    weights, normalized = operator.reweight(weights), operator.normalized
     degree = row_sums(weights)
     null = degree.sqrt() if normalized else torch.ones_like(degree)
-    rescaling = (torch.ones_like(null) if operator == "normalized" else null)[:, None]
+    rescaling = (null / operator.first_eigenvector(degree))[:, None]
     matrix = laplacian(weights, normalized)
     if not matrix.is_sparse_csr or wants_dense(size, count):
         limits.DENSE_NODES.check(size)

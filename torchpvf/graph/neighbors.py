@@ -2,20 +2,38 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from torchpvf.graph.arrays import Array, is_eager, ops
+from torchpvf.graph.modes import is_concrete, is_differentiated
 
 BLOCK = 1 << 17  # entries of a distance matrix that are worked on at a time; they fit in cache
 
 
-def squared_distances(queries: Array, points: Array, point_norms: Array | None = None) -> Array:
+def squared_lengths(x: Tensor) -> Tensor:
+    """The sum of squares over the second dimension."""
+    if x.ndim == 2 or x.shape[1] > 8:
+        return x.square().sum(1)
+    first, *others = x.unbind(1)
+    total = first * first
+    for part in others:
+        total = torch.addcmul(total, part, part)
+    return total
+
+
+def squared_distances(queries: Tensor, points: Tensor, point_norms: Tensor | None = None) -> Tensor:
     """``(n, m)`` squared distances by one matrix product. Centred float64 points keep it accurate."""
-    lengths = ops(queries).squared_lengths
-    norms = lengths(points) if point_norms is None else point_norms
-    return ops(queries).product(queries * -2, points.T, lengths(queries)[:, None] + norms)
+    norms = squared_lengths(points) if point_norms is None else point_norms
+    return torch.addmm(squared_lengths(queries)[:, None] + norms, queries * -2, points.T)
+
+
+def kth_smallest(distances: Tensor, rank: int) -> Tensor:
+    """``(n, 1)``, each row's entry of this rank, from 0."""
+    if is_concrete(distances) and distances.is_cpu and not is_differentiated(distances):  # five times topk's speed
+        return torch.from_numpy(np.partition(distances.numpy(), rank)[:, rank : rank + 1])
+    return distances.topk(rank + 1, largest=False).values[:, -1:]
 
 
 @dataclass(eq=False)
@@ -25,23 +43,21 @@ class Locator:
     points: Tensor
 
     def __post_init__(self) -> None:
-        self.norms, self._columns = self.points.square().sum(1), (self.points.T * -2).contiguous()
+        self.norms, self.columns = self.points.square().sum(1), (self.points.T * -2).contiguous()
         self._uses_tree = self.points.is_cpu and self.points.shape[1] <= 12
         self._tree: cKDTree | None = None
 
     @property
     def tree(self) -> cKDTree:
         if self._tree is None:
-            self._tree = cKDTree(torch.as_tensor(self.points).cpu().numpy(), 16, balanced_tree=False)
+            self._tree = cKDTree(self.points.cpu().numpy(), 16, balanced_tree=False)
         return self._tree
 
-    def nearest(self, queries: Array) -> Array:
+    def nearest(self, queries: Tensor) -> Tensor:
         """``(n,)`` the index of the point nearest to each query."""
-        queries, in_torch = ops(queries).stop_gradient(queries), isinstance(queries, Tensor)
-        if (in_torch and not is_eager()) or len(queries) * len(self.norms) <= BLOCK // 4:
-            return ops(queries).product(queries, self._columns, self.norms).argmin(1)
-        nearest = self.k_nearest(torch.as_tensor(queries).nan_to_num(), 1)[1][:, 0]
-        return nearest if in_torch else nearest.numpy()
+        if not is_concrete(queries) or len(queries) * len(self.norms) <= BLOCK // 4:
+            return torch.addmm(self.norms, queries.detach(), self.columns).argmin(1)
+        return self.k_nearest(queries.detach().nan_to_num(), 1)[1][:, 0]
 
     def own_nearest(self, count: int) -> tuple[Tensor, Tensor]:
         """``k_nearest`` of the points themselves, asked in the tree's order so that it stays in cache."""
@@ -68,8 +84,8 @@ class Locator:
             points, table = self.points[rows], known[rows]
             offsets = self.points.index_select(0, table.flatten()).view(*table.shape, -1).sub_(points[:, None])
             others, numbers = added.k_nearest(points, few)
-            both = torch.cat([ops(offsets).squared_lengths(offsets.mT), others], 1)
-            order = ops(both).order(both)[:, :count]
+            both = torch.cat([squared_lengths(offsets.mT), others], 1)
+            order = torch.from_numpy(both.cpu().numpy().argsort(1, "stable")[:, :count]).to(known.device)  # a merge
             distances[rows] = both.gather(1, order)
             indices[rows] = torch.cat([table, numbers + old], 1).gather(1, order)
             unsure[rows] = (others[:, -1] < distances[rows, -1]) & (few < size - old)
@@ -82,7 +98,6 @@ class Locator:
             workers = torch.get_num_threads() if len(queries) > 2048 else 1
             distance, index = self.tree.query(queries.numpy(), count, workers=workers)
             return torch.from_numpy(distance**2).view(-1, count), torch.from_numpy(index).view(-1, count)
-        points, norms = torch.as_tensor(self.points), torch.as_tensor(self.norms)
-        blocks = queries.split(max(1, 64 * BLOCK // len(points)))
-        found = [squared_distances(b, points, norms).topk(count, largest=False) for b in blocks]
+        blocks = queries.split(max(1, 64 * BLOCK // len(self.points)))
+        found = [squared_distances(b, self.points, self.norms).topk(count, largest=False) for b in blocks]
         return torch.cat([f.values for f in found]).clamp_min(0), torch.cat([f.indices for f in found])

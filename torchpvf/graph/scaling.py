@@ -1,59 +1,92 @@
-"""Putting observations into coordinates where distance means something."""
+"""The metric: coordinates for observations in which Euclidean distance means something."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from torchpvf.graph.arrays import Array, ops
-
-Scaling = Literal["robust", "standard", "none"] | list[float]
-
 SQUASH = 4.0  # robust scaling flattens out this many spreads from the median
 METRIC_FLOOR, METRIC_POWER = 0.2, 0.3
 
 
-def fit_scaling(states: Tensor, scaling: str | Sequence[float]) -> tuple[Tensor, Tensor]:
-    """The ``center`` and ``factor`` of each column of ``states`` ``(n, d)``, for a ``Frame``.
+class Metric:
+    """Euclidean distance between observations as they are (``"none"``). A subclass overrides either method."""
 
-    Robust scaling measures spread between percentiles, so outliers do not set it. A rare flag has no such
-    spread and takes its standard deviation. A constant column gets the factor zero.
-    """
-    if not isinstance(scaling, str):
-        if len(scaling) != states.shape[1]:
-            raise ValueError(f"scaling has {len(scaling)} factors for {states.shape[1]} dimensions")
-        return states.mean(0), states.new_tensor(scaling)
-    if scaling == "none":
-        return states.mean(0), torch.ones_like(states[0])
-    center, spread = states.mean(0), states.std(0, correction=0)
-    if scaling == "robust":
-        ranks = (states.new_tensor([0.01, 0.16, 0.5, 0.84, 0.99]) * (len(states) - 1)).round().long()
-        lowest, low, center, high, highest = states.sort(0).values[ranks]
+    squash = False  # whether far values are bent in by a tanh, so that heavy tails stay in reach
+    adapts = False  # whether training may stretch the directions that matter to Q
+
+    def coordinates(self, states: Tensor) -> Tensor:
+        """``(n, d)`` for float64 observations ``(n, width)``; for instance, an angle's cosine and sine."""
+        return states
+
+    def scales(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The centre ``(d,)`` and the factor ``(d,)`` of each of the coordinates ``(n, d)``."""
+        return points.mean(0), torch.ones_like(points[0])
+
+
+@dataclass
+class Weighted(Metric):
+    factors: Sequence[float]
+
+    def scales(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        if len(self.factors) != points.shape[1]:
+            raise ValueError(f"scaling has {len(self.factors)} factors for {points.shape[1]} dimensions")
+        return points.mean(0), points.new_tensor(self.factors)
+
+
+class Standard(Metric):
+    """In standard deviations. A constant column gets the factor zero."""
+
+    def scales(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        return points.mean(0), torch.where(points.amax(0) > points.amin(0), 1 / points.std(0, correction=0), 0)
+
+
+class Robust(Standard):
+    """In spreads between percentiles, which outliers do not set. A rare flag takes its standard deviation."""
+
+    squash = adapts = True
+
+    def scales(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        ranks = (points.new_tensor([0.01, 0.16, 0.5, 0.84, 0.99]) * (len(points) - 1)).round().long()
+        lowest, low, median, high, highest = points.sort(0).values[ranks]
         bulk = torch.maximum((high - low) / 2, (highest - lowest) / 9)
-        spread = torch.where(bulk > 0, bulk, spread)
-    return center, torch.where(states.amax(0) > states.amin(0), 1 / spread, 0)
+        return median, torch.where(bulk > 0, 1 / bulk, super().scales(points)[1])
+
+
+METRICS = {"robust": Robust(), "standard": Standard(), "none": Metric()}
+Scaling = Literal["robust", "standard", "none"] | list[float] | Metric
+
+
+def metric_of(scaling: Scaling) -> Metric:
+    return METRICS[scaling] if isinstance(scaling, str) else Weighted(scaling) if isinstance(scaling, list) else scaling
+
+
+def fit_scaling(states: Tensor, scaling: Scaling) -> tuple[Tensor, Tensor]:
+    """A ``Frame``'s ``center`` and ``factor`` for ``states`` ``(n, width)``."""
+    metric = metric_of(scaling)
+    return metric.scales(metric.coordinates(states))
 
 
 @dataclass(frozen=True)
 class Frame:
-    """The map from observations to the coordinates in which a graph is built."""
+    """A fitted metric: the map from observations to the coordinates in which a graph is built."""
 
     center: Tensor
     factor: Tensor
-    metric: Tensor  # (d, d), or empty
+    metric: Tensor  # (d, d) from `stretching`, or empty
     squash: bool
+    coordinates: Callable[[Tensor], Tensor] = METRICS["none"].coordinates
 
-    def rescale(self, states: Array) -> Array:
-        """``(states - center)·factor``; with ``squash``, bent by a tanh so that heavy tails stay in reach."""
-        scaled = (states - self.center) * self.factor
-        return ops(scaled).tanh(scaled / SQUASH) * SQUASH if self.squash else scaled
+    def rescale(self, states: Tensor) -> Tensor:
+        scaled = (self.coordinates(states.to(self.center.dtype)) - self.center) * self.factor
+        return (scaled / SQUASH).tanh() * SQUASH if self.squash else scaled
 
-    def stretch(self, scaled: Array) -> Array:
-        return ops(scaled).product(scaled, self.metric) if len(self.metric) else scaled
+    def stretch(self, scaled: Tensor) -> Tensor:
+        return scaled @ self.metric if len(self.metric) else scaled
 
-    def embed(self, states: Array) -> Array:
+    def embed(self, states: Tensor) -> Tensor:
         return self.stretch(self.rescale(states))
 
 

@@ -46,8 +46,8 @@ def to_scipy(matrix: Tensor) -> sp.csr_array:
     if matrix.is_sparse_csr:
         parts = [matrix.values(), matrix.col_indices(), matrix.crow_indices()]
     else:
-        coo = matrix.to_sparse_coo()
-        parts = [coo._values(), coo._indices()]
+        coo = matrix.to_sparse_coo().coalesce()
+        parts = [coo.values(), coo.indices()]
     return sp.csr_array(tuple(part.numpy(force=True) for part in parts), shape=tuple(matrix.shape))
 
 

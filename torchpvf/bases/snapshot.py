@@ -1,0 +1,62 @@
+"""The Nyström extension for acting. On one state a torch call costs several times a NumPy call, whatever it does."""
+
+import numpy as np
+import torch
+from torch import from_numpy
+
+from torchpvf.bases.nystrom import Nystrom
+from torchpvf.graph.affinity import Pairs
+from torchpvf.graph.scaling import SQUASH
+
+
+class Snapshot:
+    """``Nystrom`` on NumPy views of its tensors. The replaceable parts are called as they are, in torch."""
+
+    def __init__(self, nystrom: Nystrom) -> None:
+        self.graph, self.gain = nystrom.graph, nystrom.gain
+        tensors = {**vars(nystrom), **vars(self.graph), **vars(self.graph.frame), **vars(self.graph.locator)}
+        self.arrays = {name: value.numpy() for name, value in tensors.items() if isinstance(value, torch.Tensor)}
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        a, frame, spec = self.arrays, self.graph.frame, self.graph.spec
+        points = (frame.coordinates(from_numpy(rows.astype(np.float64))).numpy(force=True) - a["center"]) * a["factor"]
+        if frame.squash:
+            points = np.tanh(points / SQUASH) * SQUASH
+        if len(a["metric"]):
+            points = points.dot(a["metric"])
+        near, cells = slice(None), None
+        if len(a["table"]) and len(rows) * len(a["norms"]) > 30_000:
+            cells = self.graph.cells(from_numpy(points)).numpy()
+        else:
+            distances = points.dot(a["columns"]) + a["norms"]
+            if len(a["table"]) or len(a["remainder"]):
+                cells = a["anchor_cells"][distances.argmin(1)] if len(a["anchors"]) else distances.argmin(1)
+        if len(a["table"]):
+            around = a["packed"].take(near := a["table"].take(cells, 0), 0)
+            distances = np.add.reduce(np.square(around[..., :-2] - points[:, None]), 2)
+        else:
+            around, distances = a["packed"][:-1], distances + np.add.reduce(points * points, 1, keepdims=True)
+        if spec.gaussian:
+            logs = distances * (-1 / spec.bandwidth)
+        else:
+            pairs = Pairs(
+                from_numpy(distances), from_numpy(around[..., -2]), from_numpy(around[..., -1]), spec.symmetrize
+            )
+            logs = spec.edges.log_weights(pairs, spec).numpy(force=True)
+        if len(a["table_logs"]):
+            logs = logs + a["table_logs"][cells]
+        if len(a["log_mass"]):
+            logs = logs + a["log_mass"][near]
+        steps = np.exp(logs - np.maximum.reduce(logs, 1, keepdims=True))
+        steps /= np.add.reduce(steps, 1, keepdims=True)
+        if len(a["table"]):
+            features = (steps[:, None] @ a["extension"].take(near, 0))[:, 0]
+        elif len(rows) * a["extension"].size > 200_000:  # NumPy would start threads, which get in the way of torch's
+            features = (from_numpy(steps) @ from_numpy(a["extension"])).numpy()
+        else:
+            features = steps.dot(a["extension"])
+        if self.gain is not None:
+            features *= self.gain(from_numpy(logs)).numpy(force=True)
+        if len(a["remainder"]):
+            features += a["remainder"][cells]
+        return np.minimum(np.maximum(features, -a["bound"]), a["bound"])
