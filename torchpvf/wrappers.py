@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchpvf.bases import Basis
-from torchpvf.bases.distance import distance_scales
+from torchpvf.bases.distance import distance_scales, walk_functions
 from torchpvf.data.layout import flatten, layout_of, layout_width
 from torchpvf.options import Fraction, NonNegative, convert
 
@@ -74,13 +74,13 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
         goal = goal.cpu().numpy() if isinstance(goal, torch.Tensor) else goal
         if basis.coverage(torch.from_numpy(flatten(goal, self._encode.layout)[None])) == 0:
             raise ValueError("goal is outside the states that the basis was fitted on; gather data that reaches it")
-        self._goal = self._encode(goal)
         scales = distance_scales(basis, time).cpu().numpy()
+        self._goal = walk_functions(self._encode(goal))
         typical = np.sqrt(scales[1:] ** 2 @ (1 + self._goal[1:] ** 2)) or 1.0  # features have unit mean square
         self._scales = scales * convert("scale", scale, NonNegative) / typical
 
     def potential(self, obs: Any) -> float:
-        return -float(np.linalg.norm((self._encode(obs) - self._goal) * self._scales))
+        return -float(np.linalg.norm((walk_functions(self._encode(obs)) - self._goal) * self._scales))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)

@@ -185,6 +185,10 @@ class Basis(Fitted):
     def features_of(self, rows: np.ndarray) -> np.ndarray:
         return self.snapshot()(rows)
 
+    def _migrate(self, saved: dict[str, Any], state: dict[str, Any], prefix: str) -> None:
+        if not self._inferred and hasattr(self, "norms"):  # format 1 did not keep a spectrum's
+            state.setdefault(prefix + "norms", torch.ones_like(state[prefix + "eigenvalues"]))
+
     def _tensor(self, obs: Any) -> Tensor:
         return obs if isinstance(obs, Tensor) else torch.tensor(np.array(obs), device=self.device)
 

@@ -60,7 +60,7 @@ class SpectralBasis(GraphBasis):
 
     @takes(GraphOptions)
     def __init__(self, options: GraphOptions) -> None:
-        super().__init__(options, "eigenvalues", "relevance")
+        super().__init__(options, "eigenvalues", "norms", "relevance")
 
     @property
     def eigenvectors(self) -> Tensor:
@@ -157,6 +157,7 @@ class SpectralBasis(GraphBasis):
             **Nystrom.fit(graph, operator, spectrum.vectors, coefficients, gain, exact=exact),
             roughness=rank_roughness(len(mu)).to(mu) / mu.clamp_min(floor),
             eigenvalues=spectrum.values,
+            norms=spectrum.norms,
             relevance=mu[:0] if relevance is None else relevance,
         )
         self._spare = spectrum.spare.float() if graph.weights.is_sparse_csr else None

@@ -55,7 +55,7 @@ class TabularSpectralBasis(TableBasis, inferred=False):
 
     @takes(TabularOptions)
     def __init__(self, options: TabularOptions) -> None:
-        super().__init__("eigenvalues", "table", "edges")
+        super().__init__("eigenvalues", "norms", "table", "edges")
         self.options = options
         limits.FEATURES.check(options.num_features or 0)
 
@@ -128,6 +128,7 @@ class TabularSpectralBasis(TableBasis, inferred=False):
             roughness=rank_roughness(len(spectrum.values)),
             states=sample.states,
             eigenvalues=spectrum.values,
+            norms=spectrum.norms,
             table=torch.cat([spectrum.vectors, spectrum.vectors.mean(0, keepdim=True)]),
             edges=edges,
         )

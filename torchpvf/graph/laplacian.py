@@ -28,11 +28,12 @@ class TooFewStatesError(ValueError):
 class Spectrum(NamedTuple):
     values: Tensor  # (k,) ascending
     vectors: Tensor  # (n, k), each of unit root mean square
+    norms: Tensor  # (k,) the root mean square of each vector over the first, under the stationary distribution
     spare: Tensor  # (n, a few) rough next eigenvectors, which speed up a later refinement
     num_parts: int
 
     def first(self, count: int) -> "Spectrum":
-        return self._replace(values=self.values[:count], vectors=self.vectors[:, :count])
+        return self._replace(values=self.values[:count], vectors=self.vectors[:, :count], norms=self.norms[:count])
 
 
 def row_sums(weights: Tensor) -> Tensor:
@@ -195,7 +196,9 @@ def smoothest(weights: Tensor, operator: OperatorLike, count: int, start: Tensor
     values[:flat] = 0
 
     spare = vectors[:, count : count + count // 2] / rescaling
-    return Spectrum(values[:count].clamp_min(0), standardize(vectors[:, :count] / rescaling), spare, num_parts)
+    vectors = standardize(vectors[:, :count] / rescaling)
+    norms = torch.linalg.vector_norm(vectors * rescaling, dim=0)
+    return Spectrum(values[:count].clamp_min(0), vectors, norms / norms[0], spare, num_parts)
 
 
 def standardize(vectors: Tensor) -> Tensor:
