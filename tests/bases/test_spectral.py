@@ -92,7 +92,8 @@ def test_identity_holds_on_awkward_large_graphs(seed, monkeypatch):
         (np.c_[rng.integers(0, 30, 400), rng.random(400)], [1, 0]),  # landmarks that coincide
     ][seed % 4]
     x, options = torch.tensor(x).double(), rng.choice(OPTIONS[36:])
-    basis = pvf.SpectralBasis(4, num_landmarks=600, scaling=scaling, **options).fit(x[:-40]).add_landmarks(x)
+    count = 120 if seed % 4 in (0, 3) else 4  # those graphs fall into many parts
+    basis = pvf.SpectralBasis(count, num_landmarks=600, scaling=scaling, **options).fit(x[:-40]).add_landmarks(x)
     np.testing.assert_allclose(basis(basis.landmarks), basis.eigenvectors, atol=1e-6)
 
 

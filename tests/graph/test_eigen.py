@@ -39,10 +39,11 @@ def test_sparse_solver_finds_all_eight_zeros(part):
     assert (matrix @ vectors - vectors * values)[:, :12].norm(dim=0).max() < 5e-5
 
 
-def test_more_parts_than_features():
-    spectrum = smoothest(from_scipy(sp.block_diag([grid_graph(5, 5)] * 40)), "random_walk", 6)
-    assert spectrum.num_parts == 40
-    assert (spectrum.values == 0).all()
+def test_more_parts_than_features_are_refused_or_get_more():
+    weights = from_scipy(sp.block_diag([grid_graph(5, 5)] * 40))
+    with pytest.raises(ValueError, match=r"40 disconnected parts, of 25, .*… states, which 6 features"):
+        smoothest(weights, "random_walk", 6)
+    assert (smoothest(weights, "random_walk", 6, most=100).values > 0).tolist() == [False] * 40 + [True] * 6
 
 
 def test_non_convergence_raises():

@@ -134,7 +134,8 @@ class SpectralBasis(GraphBasis):
         """Of a smooth kernel: as many eigenvectors as it resolves or, given a number, a bandwidth to resolve it."""
         options, size = self.options, len(graph.points)
         if count is None:
-            spectrum = smoothest(graph.weights, options.operator, min(2 * size // 3 + 1, 500, self.max_features))
+            most = self.max_features
+            spectrum = smoothest(graph.weights, options.operator, min(2 * size // 3 + 1, 500, most), most=most)
             resolved = int((1 - spectrum.values > SMOOTH_FLOOR).sum())
             return graph, spectrum.first(resolved) if self._is_smooth(graph) else spectrum
         spectrum = smoothest(graph.weights, options.operator, count, start)

@@ -122,7 +122,7 @@ class TabularSpectralBasis(TableBasis, inferred=False):
         same_states = self.states.equal(sample.states.to(self.states)) and self.obs_shape == sample.obs_shape
         if same_states and edges.equal(self.edges):
             return  # as in most rounds of training, once every move has been seen
-        spectrum = smoothest(weights, self.options.operator, count)
+        spectrum = smoothest(weights, self.options.operator, count, most=self.options.num_features or self.max_features)
         self._store(
             {**sample.facts, "num_parts": spectrum.num_parts},
             roughness=rank_roughness(len(spectrum.values)),
@@ -132,7 +132,7 @@ class TabularSpectralBasis(TableBasis, inferred=False):
             table=torch.cat([spectrum.vectors, spectrum.vectors.mean(0, keepdim=True)]),
             edges=edges,
         )
-        if count < size:  # a complete basis loses nothing to them
+        if len(spectrum.values) < size:  # a complete basis loses nothing to them
             warn_of_parts(spectrum.num_parts, "gather transitions or add edges between them")
 
     def forward(self, obs: Tensor) -> Tensor:

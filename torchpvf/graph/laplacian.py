@@ -166,15 +166,18 @@ def laplacian(weights: Tensor, normalized: bool) -> Tensor:
     return sparse.from_scipy(sp.diags_array(degree.cpu().numpy()).tocsr() - sparse.to_scipy(weights), degree.device)
 
 
-def smoothest(weights: Tensor, operator: OperatorLike, count: int, start: Tensor | None = None) -> Spectrum:
+def smoothest(
+    weights: Tensor, operator: OperatorLike, count: int, start: Tensor | None = None, *, most: int = 0
+) -> Spectrum:
     """The ``count`` eigenvectors of ``operator`` with the smallest eigenvalues.
 
     The random-walk Laplacian ``D⁻¹(D - W)`` is not symmetric, so it is solved as the normalised one and
-    rescaled; so are the Beltrami and directed operators. ``start`` holds guesses for the sparse solver.
+    rescaled; so are the Beltrami and directed operators. ``start`` holds guesses for the sparse solver. Each part
+    of the graph takes one vector: if there are more parts, ``count`` grows up to ``most``, or is refused.
     """
     size, operator = len(weights), operator_of(operator)
     limits.EIGENVECTORS.check(size * count)
-    weights, normalized = operator.reweight(weights), operator.normalized
+    given, weights, normalized = weights, operator.reweight(weights), operator.normalized
     degree = row_sums(weights)
     null = degree.sqrt() if normalized else torch.ones_like(degree)
     rescaling = (null / operator.first_eigenvector(degree))[:, None]
@@ -189,11 +192,18 @@ def smoothest(weights: Tensor, operator: OperatorLike, count: int, start: Tensor
     suspect = len(values) > 1 and values[1] < 2e-5 * (1 if normalized else degree.max())
     parts = find_parts(weights) if suspect else torch.zeros(size, dtype=torch.long, device=null.device)
     num_parts = int(parts.max()) + 1
-    flat = min(num_parts, count)
-    indicators = parts[:, None] == torch.arange(-1, flat - 1, device=parts.device)
+    if num_parts > max(count, most):
+        sizes = ", ".join(map(str, parts.bincount()[:12].tolist())) + ", …" * (num_parts > 12)
+        raise TooFewStatesError(
+            f"the graph has {num_parts} disconnected parts, of {sizes} states, which {max(count, most)} features "
+            "cannot tell apart; raise num_features, or join the parts with more data or more edges"
+        )
+    if num_parts > count:
+        return smoothest(given, operator, min(num_parts + count, most, size))
+    indicators = parts[:, None] == torch.arange(-1, num_parts - 1, device=parts.device)
     indicators[:, 0] = True
-    vectors[:, :flat] = torch.linalg.qr(indicators * null[:, None]).Q
-    values[:flat] = 0
+    vectors[:, :num_parts] = torch.linalg.qr(indicators * null[:, None]).Q
+    values[:num_parts] = 0
 
     spare = vectors[:, count : count + count // 2] / rescaling
     vectors = standardize(vectors[:, :count] / rescaling)
