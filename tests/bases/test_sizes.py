@@ -33,3 +33,52 @@ def test_training_outlasts_early_rounds_with_too_many_parts():
     with pytest.raises(ValueError, match="disconnected parts"):
         pvf.train("torchpvf/TwoRooms-v0", 60, **kwargs)
     assert pvf.train("torchpvf/TwoRooms-v0", 2_000, **kwargs).basis.num_features == 4
+
+
+class Bandit(gym.Env):
+    observation_space, action_space = gym.spaces.Box(-1, 1, (2,)), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.full(2, 0.5, np.float32), {}
+
+    def step(self, action):
+        return np.full(2, 0.5, np.float32), [0.2, 0.9, 0.5][action] + self.np_random.normal(0, 0.2), True, False, {}
+
+
+@pytest.mark.parametrize("basis", [pvf.SpectralBasis(), pvf.DiffusionWaveletBasis(), pvf.RBFBasis()], ids=repr)
+def test_one_state_gets_a_constant_feature(basis):
+    assert basis.fit(torch.ones(50, 2))([[1.0, 1.0], [-30.0, 4.0]]).flatten().tolist() == pytest.approx([1, 1])
+
+
+def test_a_bandit_finds_its_best_arm():
+    assert pvf.train(Bandit, 600).act(np.full(2, 0.5)) == 1
+
+
+@pytest.mark.parametrize(
+    ("basis", "count"),
+    [
+        (pvf.RBFBasis(centers_per_dim=3), 82),
+        (pvf.FourierBasis(order=2), 81),
+        (pvf.PolynomialBasis(), 35),
+        (pvf.SpectralBasis(7), 7),
+    ],
+)
+def test_a_stated_count_is_known_before_the_fit(basis, count):
+    assert basis.planned_features(4) == count == basis.fit(uniform(30, 4)).num_features
+
+
+@pytest.mark.parametrize("basis", [pvf.RBFBasis(centers_per_dim=12), pvf.FourierBasis(order=11)])
+def test_an_oversized_basis_is_refused_before_the_first_step(basis):
+    env = gym.make("CartPole-v1")
+    env.step = None
+    with pytest.raises(ValueError, match=r"20,73\d, over the limit"):
+        pvf.train(lambda: env, basis=basis)
+
+
+@pytest.mark.parametrize("name", ["Spectral", "TabularSpectral", "DiffusionWavelet", "RBF", "Fourier"])
+def test_a_default_count_takes_a_cap(name):
+    basis = getattr(pvf, f"{name}Basis")()
+    assert basis.planned_features(4) == 0
+    basis.max_features = 9
+    assert basis.fit(data_for(basis.discrete)).num_features == 9

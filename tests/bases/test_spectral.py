@@ -150,7 +150,7 @@ def test_offsets_and_units_do_not_matter():
     ("options", "states", "message"),
     [
         ({"num_features": 11}, uniform(10, 2).repeat(3, 1), "11 distinct states, but the data has 10"),
-        ({}, torch.ones(50, 2), "1 distinct state"),
+        ({"edges": "transitions"}, torch.ones(50, 2), "1 distinct state"),
         ({"num_features": 9, "num_landmarks": 5}, None, "num_features=9 exceeds num_landmarks=5"),
         ({"edges": "nearest"}, None, "edges='nearest'.*'knn'"),
         ({"bandwidth": -1}, None, "bandwidth"),

@@ -68,8 +68,8 @@ class GraphBasis(Basis, inferred=False):
         """The metric, fitted and stretched by any ``relevance``, and landmarks that are spread out in it."""
         options, states = self.options, sample.states
         limits.OBSERVATION_WIDTH.check(states.shape[1])
-        if len(states) < 2:
-            raise TooFewStatesError("the data has 1 distinct state; a graph needs at least 2")
+        if len(states) < 2 and self.needs_random_walk:  # any other graph of one node gives the constant feature
+            raise TooFewStatesError("the data has 1 distinct state; a graph of moves needs at least 2")
         require_states(len(states), options.num_features or 0)
         size = min(options.num_landmarks or self._default_landmarks(len(states)), len(states))
         if options.edges == "full" or options.laplacian.directed:
