@@ -55,7 +55,7 @@ def test_evaluation_ends_without_a_time_limit():
         (lambda: pvf.collect("nowhere:Env-v0", 5), "nowhere"),
         (lambda: pvf.collect("CartPole-v1"), "num_steps or num_episodes"),
         (lambda: pvf.collect("CartPole-v1", 0), "num_steps=0"),
-        (lambda: pvf.collect(gym.make("CartPole-v1"), 5), "callable"),
+        (lambda: pvf.collect(gym.spaces.Discrete(2), 5), "callable"),
         (lambda: pvf.collect("Pendulum-v1", 5, action_bins=999), "action_bins"),
         (lambda: pvf.collect("CartPole-v1", 5, policy=lambda obs: 7), "action labels"),
     ],

@@ -1,103 +1,141 @@
-"""Making environments, and stepping several side by side."""
+"""Making environments, and holding them while they are in use."""
 
+import sys
+import time
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from torchpvf.data.layout import flatten
+from torchpvf.data.copies import OLD_API, Copies, SingleCopies, layers
 from torchpvf.data.spaces import Spaces
+from torchpvf.data.vector import VectorCopies
 
-EnvLike = str | Callable[[], gym.Env[Any, Any]]
-Step = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # next_obs, reward, terminated, truncated
+EnvLike = str | gym.Env[Any, Any] | VectorEnv | Callable[..., Any]  # type: ignore[type-arg, unused-ignore]
+LIMIT = "_max_episode_steps"  # TimeLimit's attribute; an environment from a callable may have no spec
+NO_LIMIT = sys.maxsize
 
 
-def make_env(env: EnvLike, kwargs: Mapping[str, Any] | None = None) -> gym.Env[Any, Any]:
-    """Make one environment from an id (``"CartPole-v1"``, ``"module:Id"``) or a callable."""
-    if not isinstance(env, str):
-        made = env(**kwargs or {}) if callable(env) else None
-        if not isinstance(made, gym.Env):
-            raise ValueError("env must be a Gymnasium id, or a callable that returns a new environment")
-        return made
-    try:
-        return gym.make(env, **{"disable_env_checker": True, **(kwargs or {})})
-    except (gym.error.Error, ImportError, TypeError) as error:
-        hint = "use a registered id such as CartPole-v1, or module:Id for your own"
-        hint = f" ({hint})" if isinstance(error, gym.error.UnregisteredEnv) else ""
-        raise ValueError(f"cannot make the environment '{env}': {error}{hint}") from None
+def make_env(env: EnvLike, kwargs: Mapping[str, Any] | None = None) -> Any:
+    """The environment for an id (``"CartPole-v1"``, ``"module:Id"``), a callable or an instance."""
+    if isinstance(env, str):
+        try:
+            return gym.make(env, **{"disable_env_checker": True, **(kwargs or {})})
+        except (gym.error.Error, ImportError, TypeError) as error:
+            hint = "use a registered id such as CartPole-v1, or module:Id for your own"
+            hint = f" ({hint})" if isinstance(error, gym.error.UnregisteredEnv) else ""
+            raise ValueError(f"cannot make the environment '{env}': {error}{hint}") from None
+    is_instance = isinstance(env, gym.Env | VectorEnv) or not callable(env)
+    if is_instance and kwargs:
+        raise ValueError(f"env_kwargs={dict(kwargs)} cannot apply to an environment that is made already")
+    made = env if is_instance else env(**kwargs or {})  # type: ignore[operator]
+    if any(base.__module__ == "gym.core" for base in type(made).__mro__):
+        raise ValueError(f"{OLD_API}; derive it from gymnasium.Env")
+    if not isinstance(made, gym.Env | VectorEnv):
+        raise ValueError(
+            "env must be a Gymnasium id, environment or vector environment, or a callable that returns one, "
+            f"not {type(made).__name__}"
+        )
+    return made
 
 
 class EnvPool:
-    """Copies of an environment, made as they are needed, whose observations are flattened to rows.
+    """An environment in use. ``close`` closes what the pool made, and leaves an instance as it was given.
 
-    Unlike Gymnasium's vector environments it steps only the copies that are asked for and never resets by
-    itself, so no step is wasted and no false transition follows the end of an episode.
+    Args:
+        max_episode_steps: Replaces the environment's time limit.
+
+    Attributes:
+        spaces: Of the rows and actions that pass through. Assign ``spaces.binned()`` to enumerate a Box.
     """
 
     def __init__(
-        self, env: EnvLike, env_kwargs: Mapping[str, Any] | None = None, action_bins: int | None = None
+        self,
+        env: EnvLike,
+        env_kwargs: Mapping[str, Any] | None = None,
+        action_bins: int | None = None,
+        *,
+        max_episode_steps: int | None = None,
     ) -> None:
-        self.env, self.env_kwargs = env, dict(env_kwargs or {})
-        self.envs = [make_env(env, env_kwargs)]
-        first = self.envs[0]
-        self.spaces = Spaces.of(first.observation_space, first.action_space, action_bins).binned()
-        limited = first.has_wrapper_attr("_max_episode_steps")  # an environment from a callable may have no spec
-        self.time_limit: int | None = first.get_wrapper_attr("_max_episode_steps") if limited else None
+        self.env, self.env_kwargs, self.envs = env, dict(env_kwargs or {}), list[Any]()
+        asked = self.env_kwargs.get("max_episode_steps") if isinstance(env, str) else None
+        self._limit = max_episode_steps or (NO_LIMIT if asked == -1 else asked)
+        with ExitStack() as self._cleanup:
+            began, first = time.perf_counter(), self._make()
+            self.copies: Copies
+            if isinstance(first, VectorEnv):
+                self.copies = VectorCopies(first)
+            else:
+                self.copies = SingleCopies(first, self._make, time.perf_counter() - began)
+            self.spaces = self.copies.spaces
+            if action_bins is not None:
+                self.spaces = Spaces.of(_observation_space(first), self.copies.action_space, action_bins)
+            self._cleanup = self._cleanup.pop_all()
 
-    def grow(self, size: int) -> int:
-        """Hold up to ``size`` copies and return how many can be used."""
-        while len(self.envs) < size:
-            made = make_env(self.env, self.env_kwargs)
-            if made.unwrapped is self.envs[0].unwrapped:  # a callable that always returns one object
-                break
-            self.envs.append(made)
-        return min(size, len(self.envs))
+    def _make(self) -> Any:
+        made = make_env(self.env, self.env_kwargs)
+        if self.envs and made.unwrapped is self.envs[0].unwrapped:  # an instance, or a callable that returns one
+            return None
+        if made is not self.env:
+            self._cleanup.callback(made.close)
+        self.envs.append(made)
+        limits = _time_limits(made)
+        for limit, change in limits if self._limit else ():
+            if change is not None:
+                change(self._limit)
+                self._cleanup.callback(change, limit)
+            elif limit < (self._limit or 0):
+                raise ValueError(f"this environment ends episodes at {limit} steps; make it with a longer limit")
+        limit = self._limit or min((limit for limit, _ in limits), default=NO_LIMIT)
+        self.time_limit: int | None = None if limit == NO_LIMIT else limit
+        return made
 
-    def reset(self, which: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
-        """Start an episode in each of the copies ``which``; with ``rng``, seed them afresh."""
-        seeds = [None if rng is None else int(rng.integers(2**31)) for _ in which]
-        layout = self.spaces.layout
-        starts = zip(which, seeds, strict=True)
-        return np.array([flatten(self.envs[i].reset(seed=seed)[0], layout) for i, seed in starts])
+    def adopt(self, spaces: Spaces, mine: str) -> None:
+        """From now on use the column order and the bins of ``spaces``, which belong to ``mine`` and must fit."""
+        own = self.copies.spaces
+        spaces.require_fit(own, mine)
+        self.copies.order = spaces.column_order(own.columns)
+        if self.copies.order is not None:
+            self.spaces = replace(self.spaces, layout=spaces.layout, obs_names=spaces.obs_names)
+        if own.action_low and spaces.action_table:
+            self.spaces = self.spaces.with_table(spaces.enumerated)
 
-    def step(self, which: np.ndarray, actions: np.ndarray) -> Step:
-        rows = []
-        for i, action in zip(which.tolist(), actions.tolist() if actions.ndim == 1 else actions, strict=True):
-            obs, reward, terminated, truncated, _ = self.envs[i].step(action)
-            rows.append((flatten(obs, self.spaces.layout), reward, bool(terminated), bool(truncated)))
-        obs, reward, ended, cut = map(np.array, zip(*rows, strict=True))
-        return obs, reward.reshape(len(rows)), ended, cut
-
-    def for_episodes(self, num_episodes: int) -> "EnvPool | NativePool":
-        """The fastest way to run one episode in each of many copies."""
-        spec = self.envs[0].spec
-        # Gymnasium's own vectorised CartPole and ours are known to match their single versions.
+    def vectorized(self, size: int) -> Copies | None:
+        """The environment's own vectorised version, where it is known to match: Gymnasium's CartPole, and ours."""
+        spec = self.envs[0].spec if isinstance(self.env, str) else None
         known = spec and str(spec.vector_entry_point).startswith(("torchpvf.", "gymnasium.envs.classic_control."))
-        if known and isinstance(self.env, str) and num_episodes >= 4:
-            return NativePool(self.env, self.env_kwargs)
-        return self
+        if not spec or not known or spec.additional_wrappers or self.env_kwargs.get("render_mode"):
+            return None
+        # `make_vec` hands everything on to the environment, whereas `make` keeps these two.
+        kwargs = {**self.env_kwargs, "max_episode_steps": self.time_limit or NO_LIMIT}
+        kwargs.pop("disable_env_checker", None)
+        copies = VectorCopies(gym.make_vec(spec.id, size, **kwargs))
+        self._cleanup.callback(copies.env.close)
+        copies.order = self.copies.order
+        return copies
 
     def close(self) -> None:
-        for env in self.envs:
-            env.close()
+        self._cleanup.close()
 
 
-class NativePool:
-    """An environment's own vectorised version, for one episode a copy. Finished copies are ignored."""
+def _observation_space(env: Any) -> Any:
+    return env.single_observation_space if isinstance(env, VectorEnv) else env.observation_space
 
-    def __init__(self, env_id: str, env_kwargs: Mapping[str, Any]) -> None:
-        self.env_id, self.env_kwargs = env_id, env_kwargs
 
-    def grow(self, size: int) -> int:
-        return size
-
-    def reset(self, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        self.vector = gym.make_vec(self.env_id, len(which), **self.env_kwargs)
-        return np.array(self.vector.reset(seed=int(rng.integers(2**31)))[0])
-
-    def step(self, which: np.ndarray, actions: np.ndarray) -> Step:
-        every = np.zeros(self.vector.num_envs, actions.dtype)
-        every[which] = actions
-        obs, reward, terminated, truncated, _ = self.vector.step(every)
-        return obs[which], reward[which], terminated[which], truncated[which]
+def _time_limits(env: Any) -> list[tuple[int, Callable[[int], None] | None]]:
+    """Each time limit in an environment, with the way to change it if there is one."""
+    base = env.unwrapped
+    if isinstance(base, SyncVectorEnv):
+        return [limit for one in base.envs for limit in _time_limits(one)]
+    if isinstance(base, AsyncVectorEnv):  # asking a worker for an attribute that it lacks would end it
+        limited = all(base.call("has_wrapper_attr", LIMIT))
+        limits = set(base.get_attr(LIMIT)) if limited else set()
+        return [(min(limits), partial(base.set_attr, LIMIT) if len(limits) == 1 else None)] if limits else []
+    if isinstance(base, VectorEnv):
+        limit = getattr(base, "max_episode_steps", None)
+        return [(limit, partial(setattr, base, "max_episode_steps"))] if limit else []
+    return [(limit, partial(setattr, layer, LIMIT)) for layer in layers(env) if (limit := getattr(layer, LIMIT, None))]

@@ -9,7 +9,8 @@ import numpy as np
 from PIL import Image
 
 from torchpvf.data.environments import EnvLike, EnvPool
-from torchpvf.data.rollouts import Agent, policy_chooser, run_episodes
+from torchpvf.data.policies import Agent, policy_chooser
+from torchpvf.data.walker import run_episodes
 from torchpvf.files import PathLike, replacing
 
 MAX_FRAMES = 600

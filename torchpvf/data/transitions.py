@@ -57,6 +57,7 @@ class Transitions:
         mask, next_mask: ``(N, actions)``, true for the actions that are allowed in ``obs`` and ``next_obs``.
         spaces: The environment's spaces. By default they are inferred from the data.
         dropped: How many rows of the source file had no next observation.
+        report: What a reader used and left of that file.
 
     Example:
         >>> data = Transitions(obs=[[0.5], [1.5]], action=[0, 2], reward=[0, 1],
@@ -64,6 +65,8 @@ class Transitions:
         >>> len(data), data.spaces.labels
         (2, [0, 2])
     """
+
+    report = ""
 
     def __init__(
         self,
@@ -79,6 +82,7 @@ class Transitions:
         next_mask: Any = None,
         spaces: Spaces | None = None,
         dropped: int = 0,
+        report: str = "",
     ) -> None:
         obs, next_obs, named = _observations(obs, next_obs, spaces)
         size = len(obs)
@@ -98,7 +102,7 @@ class Transitions:
         self.action = torch.from_numpy(_actions(self.spaces.encode(action, size), self.spaces))
         self.episode = torch.from_numpy(number_episodes(episode, obs, next_obs, self.ended.numpy()))
         self.mask, self.next_mask = _masks(mask, next_mask, self.spaces, self.ended.numpy())
-        self.dropped = dropped
+        self.dropped, self.report = dropped, report
 
     def __len__(self) -> int:
         return len(self.action)
@@ -181,7 +185,7 @@ class Transitions:
                 name
             ]
             arrays[name] = mask
-        return type(self)(**arrays, spaces=spaces, dropped=self.dropped)
+        return type(self)(**arrays, spaces=spaces, dropped=self.dropped, report=self.report)
 
     @classmethod
     def concatenate(cls, parts: Sequence["Transitions"]) -> Self:

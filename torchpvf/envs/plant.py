@@ -80,7 +80,8 @@ class PlantVectorEnv(VectorEnv):  # type: ignore[type-arg, unused-ignore]
         **kwargs: Any,
     ) -> None:
         self.plant: Plant = load_env_creator(plant)(**kwargs)  # type: ignore[assignment]
-        self.num_envs, self.render_mode, self.time_limit = num_envs, render_mode, max_episode_steps or np.inf
+        self.num_envs, self.render_mode = num_envs, render_mode
+        self.max_episode_steps = None if max_episode_steps == -1 else max_episode_steps  # as in `make`
         self.single_observation_space, self.single_action_space = self.plant.spaces()
         self.observation_space, self.action_space = (batch_space(s, num_envs) for s in self.plant.spaces())
 
@@ -98,7 +99,7 @@ class PlantVectorEnv(VectorEnv):  # type: ignore[type-arg, unused-ignore]
         if self.ended.any():
             self.state[:, self.ended] = self.plant.start(self.np_random, int(self.ended.sum()))
             self.age[self.ended] = reward[self.ended] = terminated[self.ended] = 0
-        truncated = self.age >= self.time_limit
+        truncated = self.age >= (self.max_episode_steps or np.inf)
         self.ended = terminated | truncated
         return self.state.T.astype(np.float32), reward, terminated, truncated, {}
 
