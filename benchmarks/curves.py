@@ -14,8 +14,8 @@ import torch
 
 import torchpvf as pvf
 from benchmarks import zoo
-from torchpvf.control.online import OnlineRPI
 from torchpvf.data.environments import EnvLike, EnvPool
+from torchpvf.rpi import RPI
 
 MARK_GROWTH = 1.25
 EPISODES, EPISODES_AT_TARGETS = 20, 100
@@ -48,13 +48,10 @@ def our_curve(env: EnvLike, seed: int, targets: Sequence[int], first_mark: float
     pvf.train("CartPole-v1", 300)  # so that neither side pays for loading code
     watch, rounds = Watch(env, seed, targets, first_mark), []
     with closing(EnvPool(env)) as pool:
-        loop = OnlineRPI(pool, targets[0], seed=seed, **parts)
+        loop = RPI(pool, targets[0], seed=seed, **parts)
         for loop.total_steps in targets:
             while not loop.done:
-                loop.explore()
-                start = time.process_time()
-                loop.learn()
-                rounds.append([loop.steps, time.process_time() - start])
+                rounds.append([(record := loop.step()).steps, record.scalars["time/learn_seconds"]])
                 watch(loop.steps, loop.agent)
     return {"curve": watch.curve, "rounds": rounds}
 

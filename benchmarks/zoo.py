@@ -57,7 +57,7 @@ class Greedy:
     def __init__(self, model: Any) -> None:
         self.model, self.spaces = model, Spaces.of(model.observation_space, model.action_space)
 
-    def choose(self, rows: np.ndarray) -> np.ndarray:
+    def act(self, rows: np.ndarray) -> np.ndarray:
         obs, normalizer = rows.reshape(-1, *self.spaces.obs_shape), self.model.get_vec_normalize_env()
         return self.model.predict(normalizer.normalize_obs(obs) if normalizer else obs, deterministic=True)[0]
 

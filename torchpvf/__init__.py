@@ -23,15 +23,15 @@ if TYPE_CHECKING:
     )
     from torchpvf.bases.distance import spectral_distance
     from torchpvf.control.agent import LinearAgent
-    from torchpvf.control.explore import Exploration
     from torchpvf.control.lspi import LSPIHead
     from torchpvf.control.q_learning import QLearningHead
-    from torchpvf.control.regression import fit_values
-    from torchpvf.control.train import train
     from torchpvf.data.readers import read_transitions
     from torchpvf.data.rollouts import collect, evaluate
     from torchpvf.data.transitions import Transitions
+    from torchpvf.exploration import Exploration
     from torchpvf.io import export_onnx, load, save
+    from torchpvf.regression.values import fit_values
+    from torchpvf.runner import train
     from torchpvf.wrappers import FeatureObservation, PotentialShaping
 
 __version__ = "0.1.0"
@@ -66,7 +66,7 @@ __all__ = [
 ]
 
 _HOMES = {  # of every name that is not a basis
-    "Exploration": "control.explore",
+    "Exploration": "exploration",
     "FeatureObservation": "wrappers",
     "LSPIHead": "control.lspi",
     "LinearAgent": "control.agent",
@@ -76,12 +76,12 @@ _HOMES = {  # of every name that is not a basis
     "collect": "data.rollouts",
     "evaluate": "data.rollouts",
     "export_onnx": "io",
-    "fit_values": "control.regression",
+    "fit_values": "regression.values",
     "load": "io",
     "read_transitions": "data.readers",
     "save": "io",
     "spectral_distance": "bases.distance",
-    "train": "control.train",
+    "train": "runner",
 }
 
 

@@ -30,11 +30,11 @@ def save(obj: LinearAgent | Basis, path: PathLike) -> None:
     write_torch({"format": "torchpvf", "version": FORMAT_VERSION, "state": state}, path)
 
 
-def load(path: PathLike, *, encoder: nn.Module | None = None) -> Any:
+def load(path: PathLike, **parts: Any) -> Any:
     """Read the agent or basis that ``save`` wrote, onto the CPU. Nothing in the file is imported or run.
 
     Args:
-        encoder: For a ``NeuralLaplacianBasis`` with your own encoder, a module of the same architecture.
+        parts: Objects of your own that the basis was made with, such as an ``encoder`` of the same architecture.
     """
     content = read_torch(path)
     if not isinstance(content, dict) or content.get("format") != "torchpvf":
@@ -43,7 +43,7 @@ def load(path: PathLike, *, encoder: nn.Module | None = None) -> Any:
         if content["version"] > FORMAT_VERSION:
             raise ValueError(f"{path} is of the newer format {content['version']}; upgrade torchpvf to read it")
         state = content["state"]
-        extra = {} if encoder is None else {"encoder": encoder}
+        extra = {name: part for name, part in parts.items() if part is not None}
         if "basis.description" in state:
             obj = LinearAgent(_create(state["basis.description"], extra), _create(state["head.description"], {}))
         else:
@@ -55,8 +55,7 @@ def load(path: PathLike, *, encoder: nn.Module | None = None) -> Any:
 
 
 def _create(description: Tensor, extra: dict[str, Any]) -> Any:
-    saved = read_description(description)
-    return CLASSES[saved["class"]](**saved["options"], **extra)
+    return CLASSES[read_description(description)["class"]](**extra)  # the state dict brings the settings
 
 
 def write_torch(content: Any, path: PathLike) -> None:
@@ -80,15 +79,21 @@ class _Policy(nn.Module):
     def __init__(self, agent: LinearAgent) -> None:
         super().__init__()
         self.agent = agent
-        self.actions = nn.Buffer(torch.from_numpy(agent.spaces.decode(range(len(agent.spaces.labels)))))
 
     def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        q = self.agent(obs.double())
-        return self.actions.to(q.device)[q.argmax(1)], q.float()
+        output, valid = self.agent(obs.double()), obs.isfinite().all(1)
+        action = self.agent.head.actions(output, self.agent.spaces)
+        action = action if action.is_floating_point() else action.long()
+        invalid = torch.nan if action.is_floating_point() else torch.iinfo(torch.int64).min
+        action = torch.where(valid.view(-1, *[1] * (action.ndim - 1)), action, invalid)
+        return action, torch.where(valid[:, None], output.float(), torch.nan)
 
 
 def export_onnx(agent: LinearAgent, path: PathLike) -> None:
-    """Write an ONNX model from float32 ``obs`` ``(batch, width)`` to ``action`` and ``q_values``."""
+    """Write an ONNX model from float32 ``obs`` ``(batch, width)`` to ``action`` and the head's outputs.
+
+    A row with NaN or infinity gives NaN or, for whole-number actions, the least int64.
+    """
     optional_import("onnxscript", "onnx")
     example = torch.zeros(2, agent.spaces.obs_width, device=agent.device)
     logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)  # no torchvision
@@ -98,7 +103,7 @@ def export_onnx(agent: LinearAgent, path: PathLike) -> None:
             _Policy(agent).eval(),
             (example,),
             input_names=["obs"],
-            output_names=["action", "q_values"],
+            output_names=["action", agent.head.output_name],
             dynamic_shapes=({0: "batch"},),
             verbose=False,
         )

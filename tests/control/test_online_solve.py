@@ -1,4 +1,4 @@
-"""What the damped solver does only while training: favour recent rows, doubt untried actions, and look ahead."""
+"""What the damped solver does only while training: favour recent rows, distrust untried actions, and look ahead."""
 
 import gymnasium as gym
 import numpy as np
@@ -6,8 +6,11 @@ import pytest
 import torch
 
 import torchpvf as pvf
-from torchpvf.control.lookahead import look_ahead
-from torchpvf.control.regression import SharedRidge
+from torchpvf.control.fitted_q import look_ahead
+from torchpvf.control.policies import Greedy
+from torchpvf.control.solution import Problem
+from torchpvf.models.effects import Effects, modelled_advantages
+from torchpvf.regression.ridge import ActionRidge
 
 
 def line(size=2_000):
@@ -32,11 +35,27 @@ def test_recency_weights_rows_by_their_place(recency, expected):
 def test_the_working_set_keeps_the_first_steps_online():
     steps = np.arange(10_000.0)
     data = pvf.Transitions(steps, 0 * steps, steps, steps + 1, 0 * steps)
-    agent = pvf.LinearAgent(pvf.SpectralBasis(), pvf.LSPIHead(max_samples=1_000))
-    kept = agent.working_set(data, np.random.default_rng(0), offline=False).reward
+    kept = data.sample(1_000, np.random.default_rng(0), 0.25).reward
     assert len(kept.unique()) == 1_000
     assert kept[:250].tolist() == list(range(250))
     assert kept.diff().min() > 0 and kept[-1] > 5_000
+
+
+def advantages(batch, v, error, most):
+    ridge = ActionRidge(batch, 1e-4, 1e-3)
+    modelled = modelled_advantages(ridge, v, 0.5)[0]
+    q = batch.features.times(look_ahead(ridge, torch.zeros(3, 3).double(), modelled, torch.full((2_000,), error), most))
+    return q - q[:, :1]
+
+
+def test_the_model_finds_each_actions_effect_on_every_column():
+    obs, action, next_obs = line()
+    ridge = ActionRidge(batch_of(pvf.Transitions(obs, action, 0 * action, next_obs, 0 * action)), 1e-4, 1e-3)
+    noise = np.random.default_rng(1).normal(size=2_000)
+    effects = Effects(ridge, torch.tensor(np.c_[next_obs - obs, 1e6 * obs[:, 0] * action, noise]))
+    np.testing.assert_allclose(effects.of(2)[:, 0], 0.01, rtol=0.01)
+    np.testing.assert_allclose(effects.of(0)[:, 1], -1e6 * obs[:, 0], atol=1e3)
+    assert effects.error == pytest.approx(3**-0.5, abs=0.01)  # one column of three cannot be predicted
 
 
 @pytest.mark.parametrize(("error", "share"), [(0.0, 0.0), (100.0, 0.8)])
@@ -44,18 +63,16 @@ def test_lookahead_finds_the_advantages_as_far_as_the_solve_is_noisy(error, shar
     obs, action, next_obs = line()
     batch = batch_of(pvf.Transitions(obs, action, 0.05 * (action == 1), next_obs, np.zeros(2_000)))
     v = 10 * batch.states[:, 0].float()
-    weight = look_ahead(SharedRidge(batch, 1e-4, 1e-3), torch.zeros(3, 3).double(), v, torch.tensor(error), 0.5, 0.8)
-    q = batch.values(weight)
-    torch.testing.assert_close(q - q[:, :1], share * torch.tensor([0, 0.1, 0.1]).expand_as(q), atol=1e-3, rtol=0)
+    q = advantages(batch, v, error, 0.8)
+    torch.testing.assert_close(q, share * torch.tensor([0, 0.1, 0.1]).expand_as(q), atol=1e-3, rtol=0)
 
 
 def test_lookahead_knows_that_an_action_ends_the_episode():
     obs, action, next_obs = line()
     batch = batch_of(pvf.Transitions(obs, action, 0 * action, next_obs, action == 2))
     v = torch.full((len(batch.states),), 4.0)
-    weight = look_ahead(SharedRidge(batch, 1e-4, 1e-3), torch.zeros(3, 3).double(), v, torch.tensor(100.0), 0.5, 1)
-    q = batch.values(weight)
-    torch.testing.assert_close(q - q[:, :1], torch.tensor([0, 0, -2.0]).expand_as(q), atol=1e-3, rtol=0)
+    q = advantages(batch, v, 100.0, 1)
+    torch.testing.assert_close(q, torch.tensor([0, 0, -2.0]).expand_as(q), atol=1e-3, rtol=0)
 
 
 def test_an_untried_action_does_not_inflate_the_values():
@@ -66,7 +83,7 @@ def test_an_untried_action_does_not_inflate_the_values():
 
     def value_on_the_right(action_caution):
         head = pvf.LSPIHead(0.5, action_caution=action_caution, advantage_ridge=0.1, lookahead=0, trace_decay=0)
-        return head.fit(batch, offline=False)(batch.basis(obs[-1]))[0].item()
+        return head.fit(Problem(batch, Greedy(), 0.5, offline=False))(batch.basis(obs[-1]))[0].item()
 
     assert value_on_the_right(0) > 0.5
     assert abs(value_on_the_right(2)) < 0.1

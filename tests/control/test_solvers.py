@@ -4,10 +4,9 @@ import torch
 
 import torchpvf as pvf
 from tests.helpers import exact_data, uniform
-from torchpvf.control import batch as batch_module
-from torchpvf.control.regression import SharedRidge
 from torchpvf.envs.chains import chain
 from torchpvf.envs.grids import grid_world
+from torchpvf.regression import features as features_module
 
 SOLVERS = pytest.mark.parametrize("solver", ["exact", "damped"])
 
@@ -91,18 +90,6 @@ def test_untried_pairs_of_a_table_rank_last():
     assert pvf.LinearAgent(pvf.TabularSpectralBasis()).fit(data).act([0, 1]).tolist() == [0, 1]
 
 
-def test_shared_ridge_minimises_its_objective(cartpole):
-    basis = pvf.FourierBasis(6).fit(cartpole)
-    batch = batch_module.Batch(basis, cartpole, torch.float64)
-    y = uniform(len(cartpole))
-    weight = SharedRidge(batch, 0.3, 2.0).solve(batch.project(batch.tally(y)))
-    phi = basis(cartpole.obs.double())
-    design = torch.cat([phi, (torch.eye(2)[cartpole.action][:, :, None] * phi[:, None]).flatten(1)], 1)
-    penalty = torch.cat([0.3 * basis.roughness, 2 * basis.roughness, 2 * basis.roughness]).diag()
-    parts = torch.linalg.solve(design.T @ design + penalty, design.T @ y).view(3, 6)
-    torch.testing.assert_close(weight, parts[0] + parts[1:], atol=1e-5, rtol=0)
-
-
 @SOLVERS
 def test_row_order_and_streaming_do_not_change_the_result(cartpole, solver, monkeypatch):
     basis = pvf.SpectralBasis(10).fit(cartpole)
@@ -112,23 +99,9 @@ def test_row_order_and_streaming_do_not_change_the_result(cartpole, solver, monk
 
     expected = q(cartpole)
     torch.testing.assert_close(q(cartpole[np.random.default_rng(0).permutation(600)]), expected, atol=2e-3, rtol=0)
-    monkeypatch.setattr(batch_module, "CACHE_BYTES", 0)
-    monkeypatch.setattr(batch_module, "BLOCK", 128)
+    monkeypatch.setattr(features_module, "CACHE_BYTES", 0)
+    monkeypatch.setattr(features_module, "BLOCK", 128)
     torch.testing.assert_close(q(cartpole), expected, atol=2e-3, rtol=0)
-
-
-@pytest.mark.parametrize(("room", "scale", "kept"), [(0.6, 1, 1), (0.3, 1, 0.6), (0.6, 1e6, 0), (0.6, 1e-6, 0)])
-def test_features_past_the_cache_are_halved_or_recomputed(cartpole, room, scale, kept, monkeypatch):
-    basis = pvf.FourierBasis(10).fit(cartpole)
-    features = basis._features
-    monkeypatch.setattr(basis, "_features", lambda rows: features(rows) * scale)
-    whole, weight = batch_module.Batch(basis, cartpole, torch.float32), uniform(2, 10) / scale
-    monkeypatch.setattr(batch_module, "CACHE_BYTES", int(room * len(whole.states) * 10 * 4))
-    monkeypatch.setattr(batch_module, "BLOCK", 128)
-    tight = batch_module.Batch(basis, cartpole, torch.float32)
-    assert len(tight._kept) / len(tight.states) == pytest.approx(kept, abs=0.01)
-    torch.testing.assert_close(tight.values(weight), whole.values(weight), atol=2e-3, rtol=0)
-    torch.testing.assert_close(tight.grams / scale**2, whole.grams / scale**2, atol=0.02, rtol=1e-4)
 
 
 def test_offline_fit_ends_on_every_row(cartpole):

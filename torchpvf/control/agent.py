@@ -1,30 +1,35 @@
-"""A basis joined to a head."""
+"""A policy: a basis joined to a head."""
 
 import warnings
-from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchpvf import defaults
 from torchpvf.bases import Basis
-from torchpvf.control.batch import BLOCK, Batch
-from torchpvf.control.head import LinearHead
+from torchpvf.control.head import Head, Task
+from torchpvf.control.history import Round
 from torchpvf.control.lspi import LSPIHead
-from torchpvf.control.ranks import ALONE, Ranks
-from torchpvf.data.spaces import Spaces, flatten
+from torchpvf.data.spaces import Spaces
 from torchpvf.data.transitions import Transitions
 from torchpvf.fitted import Fitted
-from torchpvf.graph.arrays import is_eager, ops
+from torchpvf.graph.modes import is_concrete
+from torchpvf.regression.features import BLOCK
+from torchpvf.regression.ranks import ALONE
 
 
 class LinearAgent(Fitted):
-    """Q-values ``head(basis(obs))``, and the greedy policy in the environment's own terms.
+    """``head(basis(obs))``, and its policy in the environment's own terms.
 
     Args:
         basis: Any basis. ``fit`` fits it only if it is unfitted.
-        head: By default an ``LSPIHead``.
+        head: By default an ``LSPIHead``, whose outputs are Q-values.
+
+    Attributes:
+        experience: The ``Transitions`` that ``train`` learned from. They are not saved with the agent.
+        history: A ``Round`` for each round of ``train``. Nor are these.
 
     Example:
         >>> from torchpvf import SpectralBasis, collect
@@ -34,11 +39,13 @@ class LinearAgent(Fitted):
         (torch.Size([3, 2]), True)
     """
 
-    def __init__(self, basis: Basis, head: LinearHead | None = None) -> None:
+    def __init__(self, basis: Basis, head: Head | None = None) -> None:
         super().__init__()
         self.basis, self.head = basis, LSPIHead() if head is None else head
-        if not isinstance(basis, Basis) or not isinstance(self.head, LinearHead):
+        if not isinstance(basis, Basis) or not isinstance(self.head, Head):
             raise ValueError("basis and head must be instances, such as SpectralBasis() and LSPIHead()")
+        self.experience: Transitions | None = None
+        self.history: list[Round] = []
 
     @property
     def spaces(self) -> Spaces:
@@ -46,124 +53,89 @@ class LinearAgent(Fitted):
         self.require_fitted()
         return self._spaces
 
-    def fit(self, data: Transitions, *, ranks: Ranks = ALONE) -> Self:
-        """Learn from a fixed set of transitions; with ``ranks``, from every process's shard of one."""
+    def bind(self, spaces: Spaces, **facts: Any) -> None:
+        """Declare the fitted basis and head a policy for these spaces. ``facts`` are saved with it."""
+        self.description = self.description.to(self.basis.device)
+        self._store({"spaces": spaces.to_dict(), **facts})
+
+    def _restore(self) -> None:
+        self._spaces = Spaces(**self.facts["spaces"])
+
+    def fit(self, data: Transitions) -> Self:
+        """Solve once on a fixed set of transitions."""
         if not isinstance(data, Transitions):
             raise ValueError(f"data must be Transitions, not {type(data).__name__}")
-        self.check_size(data.spaces)
-        if not self.basis.fitted:
-            if ranks.rank == 0:
-                self.basis.fit(data)
-            self.share_basis(ranks)
-        rng = np.random.default_rng(0)
-        self.solve(self.head.batch(self.basis, self.working_set(data, rng, ranks), ranks))
-        self.refine(data, rng, ranks)
-        for note in self.notes(data, ranks):
+        data = data.binned() if self.head.enumerates else data
+        self.basis.check_width(data.spaces.obs_width)
+        learner = self.head.learner(self, Task(data.spaces, keep_basis=self.basis.fitted))
+        learner.offline_rounds = 1
+        learner.learn(data, np.random.default_rng(0), ALONE, progress=1.0, offline=True)
+        self.experience, self.history = data, []
+        for note in learner.notes(data, ALONE):
             warnings.warn(note, stacklevel=2)
         return self
 
-    def check_size(self, spaces: Spaces) -> None:
-        """Refuse a problem that is past a limit, before any work is done."""
-        self.basis.check_width(spaces.obs_width)
-        self.head.check_size(getattr(self.basis.options, "num_features", None) or 0, len(spaces.labels))
-
-    def notes(self, data: Transitions, ranks: Ranks = ALONE) -> list[str]:
-        """What the user should know about the last fit, which was on ``data``."""
-        notes = []
-        if missing := self.head.report.missing_actions:
-            notes.append(f"the actions {missing} never occur in the data, and will never be chosen")
-        if not has_signal(data, ranks) and len(data.spaces.labels) > 1:
-            notes.append(
-                "found nothing to learn from: no episode reached an end state and the reward never depended "
-                "on the state; gather more steps, or check the rewards"
-            )
-        return notes
-
-    def solve(self, batch: Batch, start: Tensor | None = None, *, offline: bool = True) -> None:
-        """Fit the head on the basis as it is. See ``LinearHead.fit``."""
-        self.head.fit(batch, start, offline=offline)
-        self.description = self.description.to(self.basis.device)
-        self._store({"spaces": batch.spaces.to_dict()})
-
-    def start_values(self, data: Transitions) -> Tensor | None:
-        """The present Q-values at ``data``'s states, for the next solve to start from, on whatever basis."""
-        if not self.fitted:
-            return None
-        return self.basis.approximate(data.index.states.to(self.device), self.head.weight) + self.head.bias
-
-    def working_set(
-        self, data: Transitions, rng: np.random.Generator, ranks: Ranks = ALONE, *, offline: bool = True
-    ) -> Transitions:
-        """The part of ``data`` that one round solves on.
-
-        Online, it always holds the earliest steps: the mistakes that a good policy no longer makes.
-        """
-        limit = self.head.sample_limit(self.basis)
-        return data.sample(limit and ranks.share(limit), rng, 0.0 if offline else 0.25)
-
-    def refine(self, data: Transitions, rng: np.random.Generator, ranks: Ranks = ALONE) -> None:
-        """Carry a solution on the working set over to all of ``data``, on several times more at each step."""
-        size, total = self.head.sample_limit(self.basis), int(ranks.sum(torch.tensor(len(data))))
-        while size is not None and size < total:
-            size = total if 12 * size > total else 6 * size
-            batch = self.head.batch(self.basis, data if size == total else data.sample(ranks.share(size), rng), ranks)
-            self.solve(batch, batch.values(self.head.weight).add_(self.head.bias))
-            del batch  # before the next one is made
-
-    def share_basis(self, ranks: Ranks) -> None:
-        """Give every rank the basis of rank 0."""
-        if ranks.size > 1:
-            self.basis.load_state_dict(ranks.from_first(self.basis.state_dict()))
-
     def forward(self, obs: Any) -> Tensor:
-        """Q-values ``(*, num_actions)``, in the order of ``spaces.labels``."""
-        rows = obs if isinstance(obs, Tensor) else torch.as_tensor(self._array(obs), device=self.device)
-        self.require_fitted()
-        dtype = rows.dtype if rows.is_floating_point() else torch.get_default_dtype()
-        flat, lead = self.basis._rows(rows)
-        if not is_eager() or len(flat) <= BLOCK:
-            q = self._q(flat)
-        else:
-            q = torch.cat([self._q(part) for part in flat.split(BLOCK)])
-        return q.to(dtype).reshape(*lead, q.shape[1])
-
-    def _q(self, rows: Tensor) -> Tensor:
-        return torch.addmm(self.head.bias, self.basis._features(rows.double()), self.head.weight.T)
-
-    def choose(self, rows: np.ndarray) -> np.ndarray:
-        """The greedy action's position in ``spaces.labels``, for flat observations ``(n, width)``."""
-        if not self.head.weight.is_cpu:
-            return self._q(torch.as_tensor(rows, device=self.device)).argmax(1).cpu().numpy()
-        features = self.basis.features_of(rows)
-        return ops(features).product(features, self.head.weight.numpy().T, self.head.bias.numpy()).argmax(1)
-
-    def act(self, obs: Any) -> Any:
-        """Greedy actions that ``env.step`` accepts, for one observation or a batch, NumPy or tensor."""
-        array = self._array(obs)
-        if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise ValueError("obs holds NaN or infinity")
-        rows, lead = self.basis._rows(array)
-        parts = [self.choose(rows[start : start + BLOCK]) for start in range(0, len(rows) or 1, BLOCK)]
-        return self.spaces.decode(np.concatenate(parts).reshape(lead))
-
-    def _array(self, obs: Any) -> np.ndarray:
-        layout = self.spaces.layout
+        """The head's outputs ``(*, n)``. Q-values are in the order of ``spaces.labels``."""
+        spaces = self.spaces
         if isinstance(obs, Tensor):
-            return obs.detach().cpu().double().numpy()
-        if isinstance(layout, dict) and isinstance(obs, Mapping | tuple):
-            return flatten(obs, layout)
-        if isinstance(layout, dict) and isinstance(obs, list) and obs and isinstance(obs[0], Mapping | tuple):
-            return np.stack([flatten(one, layout) for one in obs])
-        return np.array(obs, dtype=np.float64)
+            rows, lead = self.basis.rows(obs)
+        else:
+            array, lead = spaces.rows(obs)
+            rows = torch.as_tensor(array, device=self.device)
+        parts = rows.split(BLOCK) if is_concrete(rows) and len(rows) > BLOCK else [rows]
+        output = torch.cat([self.head(self.basis(part.double())) for part in parts])
+        dtype = rows.dtype if rows.is_floating_point() else torch.get_default_dtype()
+        return output.to(dtype).reshape(*lead, output.shape[1])
 
-    def _restore(self) -> None:
-        self._spaces = Spaces(**self.facts.spaces)
+    @torch.no_grad()
+    def value(self, obs: Any) -> Tensor:
+        """``(*,)`` the discounted return that the policy expects from each observation."""
+        return self.head.values(self(obs))
+
+    def act(self, obs: Any, mask: Any = None) -> Any:
+        """The policy's actions, as ``env.step`` accepts them, for one observation or a batch in any form.
+
+        Args:
+            mask: ``info["action_mask"]``, or one for each observation: only actions marked 1 are chosen.
+        """
+        spaces = self.spaces
+        rows, lead = spaces.rows(obs)
+        mask = None if mask is None else spaces.masks(mask, len(rows))
+        features = self.basis.snapshot()
+        blocks = (slice(start, start + BLOCK) for start in range(0, len(rows) or 1, BLOCK))
+        parts = [self.head.choose(features(rows[block]), None if mask is None else mask[block]) for block in blocks]
+        chosen = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return spaces.decode(chosen.reshape(lead + chosen.shape[1:]))
+
+    @torch.no_grad()
+    def importance(self, data: Transitions | None = None) -> dict[str, float]:
+        """Each column's share in the policy's decisions, largest first: what it costs to shuffle that column.
+
+        Args:
+            data: Where to measure. By default the agent's experience or, without it, the basis's landmarks.
+        """
+        spaces, data = self.spaces, self.experience if data is None else data
+        states = getattr(self.basis, "landmarks", None) if data is None else data.in_spaces(spaces).obs
+        if states is None:
+            raise ValueError("this agent has neither experience nor landmarks; pass Transitions to importance")
+        rng = np.random.default_rng(0)
+        rows, others = (
+            states[rng.integers(len(states), size=defaults.IMPORTANCE_ROWS)].to(self.description) for _ in "ab"
+        )
+        output, costs = self(rows), dict[str, float]()
+        for name, mine in _column_places(spaces).items():
+            shuffled = rows.clone()
+            shuffled[:, mine] = others[:, mine]
+            costs[name] = float(self.head.regret(output, self(shuffled)).mean())
+        total = sum(costs.values())
+        return {name: costs[name] / total if total else 0.0 for name in sorted(costs, key=lambda name: -costs[name])}
 
 
-def has_signal(data: Transitions, ranks: Ranks = ALONE) -> bool:
-    """Whether any state differs from another in what follows it: an ending, or another reward."""
-    action = data.action_index
-    empty = torch.full((len(data.spaces.labels),), torch.inf, dtype=torch.float64)
-    low = ranks.min(empty.scatter_reduce(0, action, data.reward, "amin"))
-    high = ranks.max((-empty).scatter_reduce(0, action, data.reward, "amax"))
-    return bool(ranks.sum(data.terminated.sum()) > 0) or bool((high > low).any())
+def _column_places(spaces: Spaces) -> dict[str, list[int]]:
+    """The places in a row of each of the user's columns. A column of texts may take several."""
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(spaces.columns):
+        owners = (column for column in spaces.categories or () if name.startswith(f"{column}="))
+        places.setdefault(next(owners, name), []).append(place)
+    return places

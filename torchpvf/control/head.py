@@ -1,92 +1,106 @@
-"""The linear head's shared part: Q-values from features."""
+"""The contracts of a head, which turns features into actions, and of the learner that trains it."""
 
-from dataclasses import asdict
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
-import torch
-from torch import Tensor, nn
+import numpy as np
+from torch import Tensor
 
-from torchpvf import limits
+from torchpvf import defaults
 from torchpvf.bases import Basis
-from torchpvf.control.batch import Batch
-from torchpvf.control.ranks import ALONE, Ranks
-from torchpvf.control.solution import Report, Solution
+from torchpvf.data.spaces import Spaces
 from torchpvf.data.transitions import Transitions
 from torchpvf.fitted import Fitted
+from torchpvf.options import Fraction, Options
+from torchpvf.regression.ranks import Ranks
+
+if TYPE_CHECKING:
+    from torchpvf.control.agent import LinearAgent
 
 
-class LinearHead(Fitted):
-    """``Q(s, ·) = weight · φ(s) + bias``, with a row of weights for each action.
+@dataclass(frozen=True)
+class Task:
+    """What is known before the first step.
 
-    An action that the data lacks is given the other actions' mean value less a margin, so it is never the
-    best. A subclass implements ``_solve``.
-
-    Shapes:
-        Input ``(*, num_features)``; output ``(*, num_actions)``.
+    Attributes:
+        horizon: The environment's time limit, if it has one.
+        going_on: Whether to go on from the agent's present policy, rather than start afresh.
+        keep_basis: Whether the basis is to stay as it is.
     """
 
-    weight: Tensor
-    bias: Tensor
+    spaces: Spaces
+    horizon: int | None = None
+    going_on: bool = False
+    keep_basis: bool = False
 
-    def __init__(self) -> None:
-        super().__init__("weight", "bias")
+
+class Learner(Protocol):
+    """Trains ``agent`` in place, a round at a time, and holds whatever only training needs."""
+
+    agent: "LinearAgent"
+    gamma: float
+    offline_rounds: int  # how many rounds a fixed set of transitions is worth
+
+    def learn(
+        self, data: Transitions, rng: np.random.Generator, ranks: Ranks, *, progress: float, offline: bool
+    ) -> dict[str, float]:
+        """Refit and solve on this rank's rows so far, and return the round's scalars by TensorBoard tag.
+
+        Args:
+            progress: The share of the run that is done; 1 in its last round, which must leave the agent fitted.
+            offline: Whether the policy will not get to try its mistakes.
+        """
+
+    def notes(self, data: Transitions, ranks: Ranks) -> list[str]:
+        """What the user should know before trusting the agent."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain values, with the agent's under ``"agent"``. Later rounds must not change them."""
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None: ...
+
+
+class HeadOptions(Options):
+    gamma: Fraction | None = None
+
+
+class Head(Fitted):
+    """A module from features ``(*, k)`` to outputs ``(*, n)``, which alone knows what those mean."""
+
+    options: HeadOptions = HeadOptions()
+    output_name: ClassVar[str]  # in an ONNX model
+    enumerates: ClassVar[bool] = False  # whether continuous actions must be cut into bins for it
 
     @property
     def gamma(self) -> float:
-        return float(self.options.gamma)
+        """The discount: the user's, else the one that the last fit used, else the default."""
+        return float(self.facts.get("gamma", defaults.GAMMA) if self.options.gamma is None else self.options.gamma)
 
-    @property
-    def report(self) -> Report:
-        """How the last solve ended."""
-        self.require_fitted()
-        return Report(**{**self.facts.report, "action_counts": dict(self.facts.report["action_counts"])})
+    def used_settings(self) -> dict[str, Any]:
+        """``settings``, with the values that the last fit chose for those that were left open."""
+        return {**self.settings(), **self.facts.get("settings", {}), "gamma": self.gamma}
 
-    def forward(self, features: Tensor) -> Tensor:
-        self.require_fitted()
-        return nn.functional.linear(features.double(), self.weight, self.bias).to(features.dtype)
+    def fits(self, basis: Basis, spaces: Spaces) -> bool:
+        """Whether the fitted weights are of the shape that this fitted basis and these actions need."""
+        raise NotImplementedError
 
-    def to_linear(self) -> nn.Linear:
-        """A trainable ``nn.Linear`` with these weights, to warm-start a gradient-based agent."""
-        self.require_fitted()
-        linear = nn.utils.skip_init(nn.Linear, *self.weight.shape[::-1], device=self.device)
-        linear.load_state_dict({"weight": self.weight, "bias": self.bias})
-        return linear
+    def actions(self, output: Tensor, spaces: Spaces) -> Tensor:
+        """The environment's actions ``(n, *action_shape)``, by operations that can be exported."""
+        raise NotImplementedError
 
-    def check_size(self, num_features: int, num_actions: int) -> None:
-        limits.WEIGHTS.check(num_features * num_actions)
+    def values(self, output: Tensor) -> Tensor:
+        """``(*,)`` the discounted return that the policy expects."""
+        raise NotImplementedError
 
-    def sample_limit(self, basis: Basis) -> int | None:
-        """How many transitions a round of training should solve on, or ``None`` for all."""
-        return None
+    def regret(self, output: Tensor, other: Tensor) -> Tensor:
+        """``(n,)`` how bad it is to act on ``other`` where ``output`` is right; 0 if they act alike."""
+        raise NotImplementedError
 
-    def batch(self, basis: Basis, data: Transitions, ranks: Ranks = ALONE) -> Batch:
-        """``data`` on a fitted basis, ready for ``fit``."""
-        basis.check_width(data.spaces.obs_width)
-        self.check_size(basis.num_features, len(data.spaces.labels))
-        return Batch(basis, data, self._precision(basis), ranks)
+    def choose(self, features: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        """What ``Spaces.decode`` takes, for features ``(n, k)``. Acting calls this, so it should be quick."""
+        raise NotImplementedError
 
-    @torch.no_grad()
-    def fit(self, batch: Batch, start: Tensor | None = None, *, offline: bool = True) -> Self:
-        """Solve for the weights. ``LinearAgent.fit`` is the usual way to call this.
-
-        Args:
-            start: Q-values ``(states, actions)`` at ``batch.states`` to continue from.
-            offline: Whether this is all the data there will be, so that no mistake can be found by trying it.
-        """
-        solution = self._solve(batch, start if start is None or batch.seen.all() else start[:, batch.seen], offline)
-        q = batch.values(solution.weight).add_(solution.offset) if solution.q is None else solution.q
-        report = Report(
-            solution.status, solution.iterations, solution.policy_change, batch.bellman_error(q, self.gamma)
-        )
-        counts = list(zip(batch.spaces.labels, batch.action_counts.long().tolist(), strict=True))
-        weight = solution.weight_for_all(batch.seen)
-        margin = 0.1 * (float(batch.ranks.max(q.abs().max())) or 1)
-        bias = solution.offset - margin * (~batch.seen).double()
-        self.to(weight.device)._store({"report": {**asdict(report), "action_counts": counts}}, weight=weight, bias=bias)
-        return self
-
-    def _precision(self, basis: Basis) -> torch.dtype:
-        return torch.float64
-
-    def _solve(self, batch: Batch, start: Tensor | None, offline: bool) -> Solution:
+    def learner(self, agent: "LinearAgent", task: Task) -> Learner:
+        """What trains ``agent``, whose head this is. It refuses here a task that is past a limit."""
         raise NotImplementedError

@@ -1,30 +1,44 @@
 """Least-squares policy iteration."""
 
-from dataclasses import replace
+from dataclasses import KW_ONLY, asdict, fields, replace
 from typing import Literal
 
 import torch
-from torch import Tensor
 
-from torchpvf import limits
+from torchpvf import defaults, limits
 from torchpvf.bases import Basis
-from torchpvf.control.batch import Batch
-from torchpvf.control.damped import Damping, damped_backups
 from torchpvf.control.exact import policy_iteration
-from torchpvf.control.head import LinearHead
-from torchpvf.control.solution import Solution
-from torchpvf.control.table import is_complete, table_backups
-from torchpvf.graph.arrays import working_dtype
-from torchpvf.options import Count, Fraction, NonNegative, Positive, checked
+from torchpvf.control.fitted_q import fitted_q_iteration
+from torchpvf.control.head import HeadOptions
+from torchpvf.control.linear import LinearHead
+from torchpvf.control.solution import Problem, Solution
+from torchpvf.control.table import value_iteration
+from torchpvf.graph.modes import working_dtype
+from torchpvf.options import Count, Fraction, NonNegative, Positive, takes
 
-SMOOTHING = {"ridge", "advantage_ridge", "trace_decay", "softness", "caution", "action_caution"}
+
+class LSPIOptions(HeadOptions):
+    _: KW_ONLY
+    solver: Literal["damped", "exact"] = "damped"
+    ridge: NonNegative | None = None
+    max_iterations: Count | None = None
+    tolerance: NonNegative | None = None
+    advantage_ridge: Positive | None = None
+    trace_decay: Fraction | None = None
+    trace_cut: Fraction | None = None
+    softness: Fraction | None = None
+    caution: NonNegative | None = None
+    action_caution: NonNegative | None = None
+    recency: NonNegative | None = None
+    lookahead: Fraction | None = None
+    max_samples: Count = defaults.WORKING_SET
 
 
 class LSPIHead(LinearHead):
     """Q-values that are linear in the features, learned by least squares.
 
     Args:
-        gamma: The discount.
+        gamma: The discount. By default 0.99.
         solver: ``"exact"`` is LSPI as published: policy iteration with LSTDQ. ``"damped"`` takes many small
             least-squares backups instead, and is far steadier.
         ridge: Exact: added to the diagonal; by default just enough to solve. Damped: the penalty on the
@@ -55,54 +69,32 @@ class LSPIHead(LinearHead):
         report: How the last solve ended.
     """
 
-    @checked
-    def __init__(
-        self,
-        gamma: Fraction = 0.99,
-        *,
-        solver: Literal["damped", "exact"] = "damped",
-        ridge: NonNegative | None = None,
-        max_iterations: Count | None = None,
-        tolerance: NonNegative | None = None,
-        advantage_ridge: Positive | None = None,
-        trace_decay: Fraction | None = None,
-        trace_cut: Fraction | None = None,
-        softness: Fraction | None = None,
-        caution: NonNegative | None = None,
-        action_caution: NonNegative | None = None,
-        recency: NonNegative | None = None,
-        lookahead: Fraction | None = None,
-        max_samples: Count = 30_000,
-    ) -> None:
+    options: LSPIOptions
+
+    @takes(LSPIOptions)
+    def __init__(self, options: LSPIOptions) -> None:
         super().__init__()
-        if gamma == 1 and solver == "damped":
+        self.options = options
+        if options.gamma == 1 and options.solver == "damped":
             raise ValueError("gamma=1 needs solver='exact'; the damped solver takes gamma below 1")
 
-    def check_size(self, num_features: int, num_actions: int) -> None:
-        limit = limits.EXACT_WEIGHTS if self.options.solver == "exact" else limits.WEIGHTS
-        limit.check(num_features * num_actions)
+    def weight_limit(self, basis: Basis) -> limits.Limit:
+        return limits.EXACT_WEIGHTS if self.options.solver == "exact" else limits.WEIGHTS
 
     def sample_limit(self, basis: Basis) -> int | None:
-        return None if self.options.solver == "exact" or basis.discrete else self.options.max_samples
+        return None if self.options.solver == "exact" or defaults.is_tabular(basis) else self.options.max_samples
 
-    def _precision(self, basis: Basis) -> torch.dtype:
-        return torch.float64 if self.options.solver == "exact" or basis.discrete else working_dtype(basis.device)
+    def precision(self, basis: Basis) -> torch.dtype:
+        return working_dtype(basis.device) if self.sample_limit(basis) else torch.float64
 
-    def _solve(self, batch: Batch, start: Tensor | None, offline: bool) -> Solution:
-        options, basis = self.options, batch.basis
+    def solve(self, problem: Problem) -> Solution:
+        options, batch = self.options, problem.batch
         if options.solver == "exact":
-            return policy_iteration(
-                batch,
-                start,
-                gamma=options.gamma,
-                ridge=options.ridge,
-                max_iterations=options.max_iterations or 30,
-                tolerance=options.tolerance or 0.0,
-            )
-        given = {name: value for name, value in vars(options).items() if value is not None}
-        if is_complete(basis) and not given.keys() & SMOOTHING:
-            return table_backups(batch, start, gamma=self.gamma, max_iterations=options.max_iterations or 50_000)
-        defaults = Damping.defaults(batch, self.gamma, warm=start is not None, offline=offline)
-        return damped_backups(
-            batch, start, replace(defaults, **{k: v for k, v in given.items() if k in vars(defaults)})
-        )
+            iterations, tolerance = options.max_iterations or defaults.EXACT_ITERATIONS, options.tolerance or 0.0
+            return policy_iteration(problem, ridge=options.ridge, max_iterations=iterations, tolerance=tolerance)
+        names = (field.name for field in fields(defaults.Backups))
+        given = {name: value for name in names if (value := getattr(options, name)) is not None}
+        warm = problem.start is not None
+        settings = defaults.backups(batch.basis, batch.size, given, warm=warm, offline=problem.offline)
+        solver = value_iteration if settings.plain else fitted_q_iteration
+        return replace(solver(problem, settings), settings=asdict(settings))

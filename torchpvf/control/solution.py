@@ -1,20 +1,54 @@
-"""What a solver returns."""
+"""What a solver is given, and what it returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 from torch import Tensor
+
+from torchpvf.control.policies import Policy
+from torchpvf.control.targets import td_errors
+from torchpvf.regression.batch import Batch
 
 Status = Literal["converged", "cycle", "max_iterations"]
 
 
-class Solution(NamedTuple):
+@dataclass(frozen=True)
+class Problem:
+    """Find the Q-values of ``policy`` on ``batch``.
+
+    Attributes:
+        start: Q-values ``(M, A)`` to continue from.
+        offline: Whether this is all the data there will be, so that no mistake can be found by trying it.
+    """
+
+    batch: Batch
+    policy: Policy
+    gamma: float
+    start: Tensor | None = None
+    offline: bool = True
+
+    def td_errors(self, q: Tensor, v: Tensor) -> Tensor:
+        batch = self.batch
+        return td_errors(batch.reward, self.gamma * batch.alive, v.index_select(0, batch.target), batch.taken(q))
+
+    def bellman_error(self, q: Tensor) -> float:
+        return float(self.batch.mean(self.td_errors(q, self.policy.values(q)).double().square()).sqrt())
+
+    def policy_change(self, before: Tensor, after: Tensor) -> float:
+        return self.batch.policy_change(self.policy.actions(before).short(), self.policy.actions(after).short())
+
+
+@dataclass(frozen=True)
+class Solution:
     weight: Tensor  # (A, k), for the actions that occur
-    offset: float  # added to every Q-value
-    status: Status
-    iterations: int
-    policy_change: float
+    offset: float = 0.0  # added to every Q-value
+    status: Status = "converged"
+    iterations: int = 1
+    policy_change: float = 0.0
     q: Tensor | None = None  # (M, A) at the batch's states, if the solver has them at hand
+    model_error: float | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)  # the values used, where options left them open
 
     def weight_for_all(self, seen: Tensor) -> Tensor:
         """With a row for every action. One that is not ``seen`` gets the mean of the others."""

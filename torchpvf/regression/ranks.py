@@ -1,12 +1,13 @@
 """What crosses between the processes of a data-parallel run."""
 
 import io
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,16 @@ class Ranks:
 
     def min(self, value: Tensor) -> Tensor:
         return self._reduce(value, "MIN")
+
+    def means(self, samples: Mapping[str, Sequence[float]]) -> dict[str, float]:
+        """The mean of each name's values over all ranks. A name with none is left out."""
+        totals = self.sum(torch.tensor([[sum(x), len(x)] for x in samples.values()], dtype=torch.float64)).tolist()
+        return {name: total / count for name, (total, count) in zip(samples, totals, strict=True) if count}
+
+    def share_state(self, module: nn.Module) -> None:
+        """Give every rank's ``module`` the state of rank 0's."""
+        if self.size > 1:
+            module.load_state_dict(self.from_first(module.state_dict()))
 
     def from_first(self, value: Any) -> Any:
         """Rank 0's ``value``: tensors and plain values only, as nothing that is received is ever run."""

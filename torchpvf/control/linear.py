@@ -1,0 +1,120 @@
+"""Q-values that are linear in the features, for enumerated actions."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from torchpvf import defaults, limits
+from torchpvf.bases import Basis
+from torchpvf.control.head import Head, Task
+from torchpvf.control.learner import QLearner
+from torchpvf.control.solution import Problem, Report, Solution
+from torchpvf.data.spaces import Spaces
+from torchpvf.data.transitions import Transitions
+from torchpvf.regression.batch import Batch
+from torchpvf.regression.ranks import ALONE, Ranks
+
+if TYPE_CHECKING:
+    from torchpvf.control.agent import LinearAgent
+
+
+class LinearHead(Head):
+    """``Q(s, ·) = weight · φ(s) + bias``, with a row of weights for each action. A subclass implements ``solve``.
+
+    An action that the data lacks is given the other actions' mean value less a margin, so it is never the best.
+
+    Shapes:
+        Input ``(*, num_features)``; output ``(*, num_actions)``.
+    """
+
+    output_name = "q_values"
+    enumerates = True
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self) -> None:
+        super().__init__("weight", "bias")
+
+    @property
+    def report(self) -> Report:
+        """How the last solve ended."""
+        self.require_fitted()
+        return Report(**{**self.facts["report"], "action_counts": dict(self.facts["report"]["action_counts"])})
+
+    def forward(self, features: Tensor) -> Tensor:
+        self.require_fitted()
+        return nn.functional.linear(features.double(), self.weight, self.bias).to(features.dtype)
+
+    def fits(self, basis: Basis, spaces: Spaces) -> bool:
+        return self.weight.shape == (len(spaces.labels), basis.num_features)
+
+    def actions(self, output: Tensor, spaces: Spaces) -> Tensor:
+        table = spaces.labels if spaces.action_table is None else spaces.action_table
+        return torch.tensor(table, dtype=getattr(torch, spaces.action_dtype), device=output.device)[output.argmax(1)]
+
+    def values(self, output: Tensor) -> Tensor:
+        return output.amax(-1)
+
+    def regret(self, output: Tensor, other: Tensor) -> Tensor:
+        return output.amax(1) - output.gather(1, other.argmax(1, keepdim=True))[:, 0]
+
+    def choose(self, features: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
+        return best_actions(features @ self.weight.numpy(force=True).T + self.bias.numpy(force=True), mask)
+
+    def to_linear(self) -> nn.Linear:
+        """A trainable ``nn.Linear`` with these weights, to warm-start a gradient-based agent."""
+        self.require_fitted()
+        linear = nn.utils.skip_init(nn.Linear, *self.weight.shape[::-1], device=self.device)
+        linear.load_state_dict({"weight": self.weight, "bias": self.bias})
+        return linear
+
+    def learner(self, agent: "LinearAgent", task: Task) -> QLearner:
+        return QLearner(agent, self, task)
+
+    def weight_limit(self, basis: Basis) -> limits.Limit:
+        """On features × actions."""
+        return limits.WEIGHTS
+
+    def sample_limit(self, basis: Basis) -> int | None:
+        """How many transitions a round of training should solve on, or ``None`` for all."""
+        return None
+
+    def precision(self, basis: Basis) -> torch.dtype:
+        return torch.float64
+
+    @torch.no_grad()
+    def batch(self, basis: Basis, data: Transitions, ranks: Ranks = ALONE) -> Batch:
+        """``data`` on a fitted basis, ready for a ``Problem``."""
+        self.weight_limit(basis).check(basis.num_features * len(data.spaces.labels))
+        return Batch(basis, data, self.precision(basis), ranks, merged=defaults.is_tabular(basis))
+
+    def solve(self, problem: Problem) -> Solution:
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def fit(self, problem: Problem) -> Self:
+        """Solve, and take on the solution. ``LinearAgent.fit`` is the usual way to call this."""
+        batch, solution = problem.batch, self.solve(problem)
+        q = batch.features.times(solution.weight).add_(solution.offset) if solution.q is None else solution.q
+        report = Report(solution.status, solution.iterations, solution.policy_change, problem.bellman_error(q))
+        counts = list(zip(batch.spaces.labels, batch.action_counts.long().tolist(), strict=True))
+        facts = {"report": {**asdict(report), "action_counts": counts}, "model_error": solution.model_error}
+        margin = 0.1 * (float(batch.max(q.abs().max())) or 1)
+        self.to(q.device)._store(
+            {**facts, "gamma": problem.gamma, "settings": dict(solution.settings)},
+            weight=solution.weight_for_all(batch.seen),
+            bias=solution.offset - margin * (~batch.seen).double(),
+        )
+        return self
+
+    def blend(self, other: "LinearHead", share: float) -> None:
+        """Move this ``share`` of the way to the Q-values of another head on the same basis."""
+        weight, bias = self.weight.lerp(other.weight, share), self.bias.lerp(other.bias, share)
+        self._store(self.facts, weight=weight, bias=bias)
+
+
+def best_actions(q: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    return (q if mask is None else np.where(mask, q, -np.inf)).argmax(-1)

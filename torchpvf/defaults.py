@@ -1,0 +1,136 @@
+"""Which parts a task gets, and every tuned constant with its reason. docs/algorithm.md measures what each adds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torchpvf.bases import Basis
+from torchpvf.data.spaces import Spaces
+from torchpvf.data.transitions import Transitions
+
+# Parts, by their names in BASES, HEADS and EXPLORERS. A head brings its own learner.
+
+
+def basis_name(spaces: Spaces, data: Transitions | None = None) -> str:
+    return "tabular" if spaces.discrete else "spectral"
+
+
+def head_name(spaces: Spaces) -> str:
+    return "lspi"  # which cuts continuous actions into bins
+
+
+def explorer_name(spaces: Spaces) -> str:
+    return "epsilon_greedy"
+
+
+def is_tabular(basis: Basis) -> bool:
+    """Whether states recur, so that equal rows are merged and every row is solved on, in float64."""
+    return basis.discrete
+
+
+# The loop
+
+GAMMA = 0.99  # looks about 100 steps ahead, which covers the classic tasks
+OFFLINE_ROUNDS = 8  # for a basis's metric and the Q-values to settle on each other
+WORKING_SET = 30_000  # rows; past this a round's cost stops growing
+EARLIEST_SHARE = 0.25  # of an online working set: the mistakes that a good policy no longer makes
+IMPORTANCE_ROWS = 1_000  # shares to within a percent or two
+RANDOM_WALK_SHARE = 0.5  # of the steps, for a basis of moves, which a policy's habits would distort
+
+
+def round_steps(taken: int) -> int:
+    """A fifth of the steps so far: the policy changes fastest at first, when solves are also cheapest."""
+    return int(min(max(0.2 * taken, 250), 4_000))
+
+
+# Exploration
+
+NUM_ENVS = 2  # so that one copy can seek novelty while the other seeks reward
+MAX_HOLD = 8  # steps of one random action: enough to build up momentum, which single ones cancel
+NOVELTY_EPSILON = 0.2  # the novelty policy is a round old, and needs noise to get past its own errors
+NOVELTY_GAMMA = 0.99  # at most: what is new changes with every round
+
+
+def epsilon(taken: int) -> float:
+    """Fades as one over the steps, so that late data shows what the policy itself does."""
+    return max(0.18 / (1 + taken / 2_000), 0.01)
+
+
+def novelty_share(basis: Basis, *, informed: bool, ended: bool) -> float:
+    """The share of the copies that seek novelty instead of reward."""
+    if not informed:  # the Q-values say nothing yet
+        return 1.0
+    if basis.discrete:  # every state and action must be tried, again and again
+        return 0.5
+    return 0.0 if ended else 0.25  # there may be a goal that has not been found
+
+
+# Solvers
+
+EXACT_ITERATIONS = 30  # policy iteration that has not settled by then seldom does
+OLDEST = 0.05  # the first row's place in time, where the last one's is 1: early mistakes still count
+# The lookahead gets no share while the Bellman error is under the first of these times the advantages' spread
+# (as on CartPole), and all that it may have from the second (as on Acrobot).
+QUIET, NOISY = 0.45, 0.85
+LOOKAHEAD_PENALTY = 0.1  # of advantage_ridge: modelled advantages are known for every action, and less noisy
+
+
+@dataclass(frozen=True)
+class Backups:
+    """The damped solver's settings, which ``LSPIHead`` describes. These defaults leave LSPI's fixed point."""
+
+    max_iterations: int
+    tolerance: float = 1e-7
+    ridge: float = 1e-4  # with the next, just enough to solve
+    advantage_ridge: float = 1e-3
+    trace_decay: float = 0.0
+    trace_cut: float = 0.45  # between Peng's λ, which is biased, and Watkins's, which is cut too often
+    softness: float = 0.0
+    caution: float = 0.0
+    action_caution: float = 0.0
+    recency: float = 0.0
+    lookahead: float = 0.0
+
+    @property
+    def plain(self) -> bool:
+        """Whether this is value iteration on the observed model, with no smoothing."""
+        smoothing = (self.ridge, self.advantage_ridge, self.trace_decay, self.softness, self.caution)
+        return not any(smoothing) and not self.action_caution
+
+
+def backups(basis: Basis, size: float, given: Mapping[str, Any], *, warm: bool, offline: bool) -> Backups:
+    """The settings for ``size`` rows, with those that the user has ``given``. ``warm``: from earlier Q-values."""
+    if basis.discrete:  # states recur, so nothing that would leave a bias behind
+        table = replace(Backups(50_000, tolerance=1e-10, ridge=0, advantage_ridge=0), **given)
+        if basis.complete and table.plain:
+            return table
+        return replace(Backups(200 if warm else 2_000), **{**given, "recency": 0, "lookahead": 0})
+    settings = Backups(
+        min(max(round(6e6 / size), 2), 30) if warm else 300,  # very many rows only refine what fewer have found
+        tolerance=1e-4,  # about float32's rounding of the sums
+        trace_decay=0.6,  # real returns carry rewards further than 30 backups would
+        softness=0.3 / (1 + size / 1_500),  # keeps a slope where values saturate, until the data shows one
+    )
+    if offline:
+        growth = (size / 5_000) ** 0.25  # a log's gaps do not close as it grows
+        # In a small log every state has a high leverage, and full caution would drown the rewards.
+        caution = min(max((size / 20_000) ** 0.5, 0.25), 1.0)
+        settings = replace(
+            settings, ridge=0.018 * growth, advantage_ridge=4 * growth, caution=caution, action_caution=0.05
+        )
+    else:
+        late = min(max(size / 10_000, 1), 3)
+        ridge, advantage_ridge = 0.04 / late**0.5, 7.5 / late**0.5  # advantages are small, and mostly noise at first
+        settings = replace(settings, ridge=ridge, advantage_ridge=advantage_ridge, caution=0.25, recency=1.0)
+        if not basis.needs_random_walk:  # that walk tried every action, and a modelled move could cross a wall
+            # Overestimates of untried actions drive exploration at first. Once ε is small, they feed on each other.
+            settings = replace(settings, action_caution=late - 1, lookahead=0.9)
+    return replace(settings, **given)
+
+
+def novelty_backups(basis: Basis, size: float) -> Backups:
+    """The settings for the novelty policy, which must not be cautious, nor favour recent rows."""
+    if basis.complete:
+        return backups(basis, size, {"max_iterations": 300}, warm=False, offline=True)
+    # Softness keeps a slope where the leverage saturates.
+    return backups(basis, size, {"softness": 0.2, "caution": 0, "action_caution": 0}, warm=True, offline=True)

@@ -1,0 +1,132 @@
+"""Exploring enumerated actions: ε-greedy with held actions, copies that seek novelty, or plain random walks."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import KW_ONLY
+from typing import Any
+
+import numpy as np
+
+from torchpvf import defaults
+from torchpvf.control.learner import QLearner
+from torchpvf.control.linear import best_actions
+from torchpvf.data.policies import random_chooser
+from torchpvf.exploration.explorer import Rollout, Stage
+from torchpvf.exploration.novelty import novelty_weights
+from torchpvf.options import Count, Fraction, Options
+
+# Like a `Chooser`, but to positions in `Spaces.labels`.
+Pick = Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
+
+
+class Exploration(Options):
+    """How training gathers experience.
+
+    Args:
+        num_envs: Copies of the environment, stepped side by side.
+        epsilon: The chance of starting a random action. By default it fades from 0.18 to 0.01.
+        max_hold: A random action is held for a Zipf(2) number of steps, at most this many; 1 for no holding.
+        novelty: The share of the steps that head for the least visited states; 0 for none. By default all until
+            there is something to learn from, then half for discrete states, else a quarter until an episode ends.
+        round_steps: Steps between two solves. By default a fifth of the steps so far, from 250 to 4,000.
+        num_walks: Instead of rounds, take this many uniformly random episodes and then solve once, as in
+            Figure 1 of the 2006 paper.
+        walk_length: Cut training episodes short after this many steps. By default, at the environment's limit.
+    """
+
+    _: KW_ONLY
+    num_envs: Count = defaults.NUM_ENVS
+    epsilon: Fraction | None = None
+    max_hold: Count = defaults.MAX_HOLD
+    novelty: Fraction | None = None
+    round_steps: Count | None = None
+    num_walks: Count | None = None
+    walk_length: Count | None = None
+
+    def settings(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def plan(self, stage: Stage, rng: np.random.Generator) -> Rollout:
+        if self.num_walks:
+            return self._random_walks(stage, self.num_walks, rng)
+        learner, size = stage.learner, stage.round_steps(self.round_steps)
+        assert isinstance(learner, QLearner)
+        epsilon = defaults.epsilon(stage.earlier_steps + stage.steps) if self.epsilon is None else self.epsilon
+        share = 0.0 if learner.batch is None else self.novelty
+        if share is None:
+            share = defaults.novelty_share(stage.agent.basis, informed=bool(learner.informed), ended=learner.ended)
+        seeking = np.arange(4) < 4 * share if share * 4 % 1 == 0 else rng.random(4) < share
+        seeks = np.roll(seeking, -stage.round)  # by copy, modulo 4: they take turns, so that a single one seeks too
+        chances = np.where(seeks & (self.epsilon is None), defaults.NOVELTY_EPSILON, epsilon)
+        pick = held_random_actions(
+            _greedy(learner, seeks, rng),
+            chances if stage.agent.fitted else np.ones(4),
+            1 if learner.needs_random_walk else self.max_hold,
+            len(stage.spaces.labels),
+            rng,
+        )
+        return Rollout(
+            lambda obs, which, mask: stage.spaces.decode(pick(obs, which, mask)),
+            size,
+            self.num_envs,
+            self.walk_length,
+            scalars={"explore/epsilon": epsilon},
+            settings={**self.settings(), "epsilon": epsilon, "novelty": share, "round_steps": size},
+        )
+
+    def _random_walks(self, stage: Stage, count: int, rng: np.random.Generator) -> Rollout:
+        length = self.walk_length or stage.horizon
+        if length is None or count * length > stage.total_steps:
+            raise ValueError(
+                f"num_walks={count} of walk_length={length} could take more than "
+                f"total_steps={stage.total_steps}; raise total_steps or set a shorter walk_length"
+            )
+        behavior, settings = random_chooser(stage.spaces, rng), {**self.settings(), "walk_length": length}
+        return Rollout(behavior, count * length, max_episode_steps=length, num_episodes=count, settings=settings)
+
+
+def held_random_actions(pick: Pick, epsilon: np.ndarray, max_hold: int, count: int, rng: np.random.Generator) -> Pick:
+    """εz-greedy (Dabney, Ostrovski and Barreto, 2021): ``pick``, but for runs of one of ``count`` random actions.
+
+    Copy ``i`` starts a run with the chance ``epsilon[i % len(epsilon)]``. A run ends where its action is forbidden.
+    """
+    runs: dict[int, list[int]] = defaultdict(list)
+
+    def behave(obs: np.ndarray, which: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        held = []
+        for row, (copy, draw) in enumerate(zip(which.tolist(), rng.random(len(which)).tolist(), strict=True)):
+            run = runs[copy]
+            if run and mask is not None and not mask[row, run[0]]:
+                run.clear()
+            if not run and draw < epsilon[copy % len(epsilon)]:
+                length = min(rng.zipf(2), max_hold)
+                run += length * [rng.integers(count) if mask is None else rng.choice(mask[row].nonzero()[0])]
+            held.append(run.pop() if run else -1)
+        actions = np.array(held)
+        return actions if min(held) >= 0 else np.where(actions >= 0, actions, pick(obs, which, mask))
+
+    return behave
+
+
+def _greedy(learner: QLearner, seeks: np.ndarray, rng: np.random.Generator) -> Pick:
+    """The agent's own actions or, in the copies that seek novelty, that policy's."""
+    agent, batch = learner.agent, learner.batch
+    if batch is None or not seeks.any():
+        return lambda obs, which, mask: agent.head.choose(agent.basis.snapshot()(obs), mask)
+    weight = novelty_weights(batch, min(learner.gamma, defaults.NOVELTY_GAMMA)).numpy(force=True)
+    visits: dict[bytes, np.ndarray] = defaultdict(lambda: np.zeros(len(weight)))
+
+    def pick(obs: np.ndarray, which: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        features = agent.basis.snapshot()(obs)
+        actions = agent.head.choose(features, mask)
+        for row in seeks[which % len(seeks)].nonzero()[0]:
+            q, allowed = weight @ features[row], None if mask is None else mask[row]
+            if defaults.is_tabular(agent.basis):  # the plan is a round old, so also shun what has just been done
+                recent = visits[obs[row].tobytes()]
+                actions[row] = best_actions(q - recent - 1e-3 * rng.random(len(q)), allowed)
+                recent[actions[row]] += 1
+            else:
+                actions[row] = best_actions(q, allowed)
+        return actions
+
+    return pick

@@ -1,0 +1,1 @@
+"""Models of what actions do to states and rewards."""
