@@ -96,3 +96,111 @@ def test_distinct_rows_agree_with_sorting(dtype):
     first, number = distinct_rows(table)
     assert first.tolist() == sorted(np.unique(table, axis=0, return_index=True)[1])
     np.testing.assert_array_equal(table[first][number], table)
+
+
+def torques(policy, **arguments):
+    """What the pendulum was given, and what was recorded."""
+    given = []
+
+    def make():
+        return gym.wrappers.TransformAction(gym.make("Pendulum-v1"), lambda a: given.append(a.item()) or a, None)
+
+    data = pvf.collect(make, 20, policy=policy, **arguments)
+    assert data.action.tolist() == [[torque] for torque in given]
+    return set(given)
+
+
+@pytest.mark.parametrize(
+    ("action", "bins", "torque"),
+    [([0.0], None, 0), (1, None, 1), (torch.tensor([0.25]), None, 0.25), (np.float32([7]), None, 2), ([-1.5], 3, -2)],
+)
+def test_a_function_returns_the_environments_action(action, bins, torque):
+    assert torques(lambda obs: action, action_bins=bins) == {torque}
+
+
+def test_random_box_actions_are_uniform():
+    action = pvf.collect("Pendulum-v1", 1_000).action
+    np.testing.assert_allclose(np.quantile(action, [0, 0.25, 0.5, 0.75, 1]), [-2, -1, 0, 1, 2], atol=0.2)
+    assert len(action.unique()) > 990 and torques(None, action_bins=2) == {-2, 2}
+
+
+@pytest.mark.parametrize(
+    ("env", "action", "message"),
+    [
+        ("Pendulum-v1", [np.nan], "policy returned NaN"),
+        ("Pendulum-v1", [0.0, 1.0], "policy returned .* Box actions"),
+        ("CartPole-v1", (0, None), "policy returned"),
+        ("CartPole-v1", None, "policy returned None"),
+        ("CartPole-v1", 0.5, "action labels"),
+    ],
+)
+def test_bad_actions_are_refused(env, action, message):
+    with pytest.raises(ValueError, match=message):
+        pvf.evaluate(lambda obs: action, env, 1)
+
+
+def test_a_controller_with_memory_sees_one_episode_at_a_time():
+    seen = []
+    pvf.evaluate(lambda obs: seen.append(int(obs[0])) or 1, Corridor, 3)
+    assert seen == [0, 1, 2, 3, 4] * 3
+
+
+def keyed(*keys, **renamed):
+    """CartPole with its four readings under ``keys``, in that order."""
+
+    def make():
+        space = gym.spaces.Dict([(renamed.get(key, key), gym.spaces.Box(-9, 9, (1,))) for key in keys])
+        env = gym.make("CartPole-v1", max_episode_steps=40)
+        return gym.wrappers.TransformObservation(
+            env, lambda obs: {renamed.get(key, key): obs[["abcd".index(key)]] for key in keys}, space
+        )
+
+    return make
+
+
+def fitted(data):
+    return pvf.LinearAgent(pvf.PolynomialBasis(degree=2), pvf.LSPIHead(0.9)).fit(data)
+
+
+def test_dict_observations_are_matched_by_key():
+    agent, other = fitted(pvf.collect(keyed(*"abcd"), 1_000)), keyed(*"cdba")
+    expected = pvf.collect(keyed(*"abcd"), num_episodes=2, policy=agent)
+    assert len(expected) == 80
+    for policy in (agent, agent.act, lambda obs: agent.act(obs)):
+        assert pvf.evaluate(policy, other, 2).returns.tolist() == [40, 40]
+        assert torch.equal(pvf.collect(other, num_episodes=2, policy=policy).action, expected.action)
+    with pytest.raises(ValueError, match=r"\['d'\], the environment \['e'\]"):
+        pvf.evaluate(agent, keyed(*"abcd", d="e"))
+
+
+def test_an_agent_keeps_its_bins_and_act_is_the_agent():
+    agent = fitted(pvf.collect("Pendulum-v1", 300, action_bins=4))
+    first, second = (pvf.evaluate(policy, "Pendulum-v1", 2, max_episode_steps=20) for policy in (agent, agent.act))
+    assert first.returns.tolist() == second.returns.tolist()
+    assert {round(3 * torque) for torque in torques(agent, epsilon=0.5)} == {-6, -2, 2, 6}
+
+
+def acting_in(space):
+    return lambda: gym.wrappers.TransformAction(Corridor(), lambda action: 1, space)
+
+
+BOX, SPACES = gym.spaces.Box(-2, 2, (1,)), gym.spaces
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("trained", "other", "message"),
+    [
+        ("FrozenLake-v1", "CliffWalking-v1", r"Discrete\(16\), the environment Discrete\(48\)"),
+        (acting_in(BOX), acting_in(SPACES.Discrete(5)), "Box actions .* the environment the Discrete actions"),
+        (acting_in(SPACES.Discrete(2)), acting_in(BOX), "Discrete actions .* the environment Box actions"),
+        (acting_in(BOX), acting_in(SPACES.Box(-1, 1, (1,))), r"to \[2.\], the environment Box .* to \[1.\]"),
+        (acting_in(BOX), acting_in(SPACES.Box(-2, 2, (2,))), "Box actions"),
+        (acting_in(SPACES.Discrete(2)), acting_in(SPACES.Discrete(2, start=1)), r"\[0, 1\], .* \[1, 2\]"),
+        (acting_in(SPACES.Discrete(2)), acting_in(SPACES.Discrete(3)), r"\[0, 1\], .* \[0, 1, 2\]"),
+        (acting_in(SPACES.MultiDiscrete([2, 3])), acting_in(SPACES.MultiDiscrete([3, 2])), "array actions"),
+    ],
+)
+def test_other_spaces_are_refused_by_name(trained, other, message):
+    with pytest.raises(ValueError, match=message):
+        pvf.evaluate(fitted(pvf.collect(trained, 60, action_bins=5)), other, 1)

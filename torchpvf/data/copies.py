@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -40,6 +41,7 @@ class Copies:
     def __init__(self, observations: gym.Space[Any], actions: gym.Space[Any]) -> None:
         self.spaces, self.action_space = Spaces.of(observations, actions), actions
         self.order: np.ndarray | None = None
+        self._checked_mask = lru_cache(4096)(self._check_mask)  # masks recur, and checking one takes long
 
     def grow(self, size: int, seconds: float = math.inf) -> int:
         """Have ``size`` copies, as far as they can be made in about ``seconds``. Returns how many can be used."""
@@ -67,7 +69,7 @@ class Copies:
     def _rows(self, rows: np.ndarray, count: int) -> np.ndarray:
         if rows.shape != (count, self.spaces.obs_width) or rows.dtype.kind not in "biuf":
             raise ValueError(f"the environment returned an observation that is not of its space: {rows[0]!r:.80}")
-        if rows.dtype.kind == "f" and not np.isfinite(rows).all():
+        if rows.dtype.kind == "f" and np.count_nonzero(np.isfinite(rows)) < rows.size:
             row, column = np.argwhere(~np.isfinite(rows))[0]
             raise ValueError(f"the environment returned {_named(rows[row, column])} in {self.spaces.columns[column]}")
         return rows if self.order is None else rows.take(self.order, 1)
@@ -77,12 +79,17 @@ class Copies:
         if mask is None or isinstance(self.action_space, gym.spaces.Box):
             return None
         if isinstance(self.action_space, gym.spaces.MultiDiscrete):  # Gymnasium masks each dimension by itself
-            sizes, flat = self.action_space.nvec.ravel(), np.hstack(list(mask))
-            if len(flat) == sizes.sum():
-                mask = flat[self.spaces.enumerated - self.action_space.start.ravel() + sizes.cumsum() - sizes].all(1)
-        return None if ended and not np.any(mask) else self.spaces.masks(mask, 1)[0]
+            mask = np.hstack(list(mask))
+        flat = tuple(np.asarray(mask).ravel().tolist())
+        return None if ended and not any(flat) else self._checked_mask(flat)
 
-    def _stack(self, masks: list[np.ndarray | None]) -> np.ndarray | None:
+    def _check_mask(self, flat: tuple[Any, ...]) -> np.ndarray:
+        mask, space = np.array(flat), self.action_space
+        if isinstance(space, gym.spaces.MultiDiscrete) and len(mask) == (sizes := space.nvec.ravel()).sum():
+            mask = mask[self.spaces.enumerated - space.start.ravel() + sizes.cumsum() - sizes].all(1)
+        return self.spaces.masks(mask, 1)[0]
+
+    def _stack(self, masks: Sequence[np.ndarray | None]) -> np.ndarray | None:
         for mask in masks:
             if mask is not None:
                 return np.array([np.ones_like(mask) if each is None else each for each in masks])
@@ -106,6 +113,7 @@ class SingleCopies(Copies):
         self.envs, self._make, self._seconds = [first], make, seconds
         self._obs: dict[int, np.ndarray] = {}
         self._masks: dict[int, np.ndarray | None] = {}
+        self._last: tuple[list[int], np.ndarray, np.ndarray | None] | None = None
 
     def grow(self, size: int, seconds: float = math.inf) -> int:
         while len(self.envs) < size and self._seconds <= seconds:
@@ -132,12 +140,24 @@ class SingleCopies(Copies):
             raise _explained(error) from error.__cause__
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1] or {}, dict)):
             raise ValueError(OLD_API)
+        self._spread()
         self._obs[copy] = self._rows(flatten(result[0], self.spaces.layout)[None], 1)[0]
         self._masks[copy] = self._mask((result[1] or {}).get("action_mask"))
 
     def observe(self, which: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         copies = which.tolist()
+        if self._last and self._last[0] == copies:
+            return self._last[1:]
+        self._spread()
         return np.array([self._obs[copy] for copy in copies]), self._stack([self._masks[copy] for copy in copies])
+
+    def _spread(self) -> None:
+        """Hand the last step's batch out to its copies. Until one of them parts from the rest, there is no need."""
+        if self._last:
+            copies, rows, masks = self._last
+            self._obs.update(zip(copies, rows, strict=True))
+            self._masks.update(zip(copies, [None] * len(copies) if masks is None else masks, strict=True))
+            self._last = None
 
     def step(self, which: np.ndarray, actions: np.ndarray) -> Step:
         copies, layout, outcomes = which.tolist(), self.spaces.layout, []
@@ -148,13 +168,13 @@ class SingleCopies(Copies):
             except ValueError as error:
                 raise _explained(error) from error.__cause__
             terminated, truncated = bool(terminated), bool(truncated)
-            self._masks[copy] = mask = self._mask(info.get("action_mask"), terminated or truncated) if info else None
+            mask = self._mask(info.get("action_mask"), terminated or truncated) if info else None
             outcomes.append((flatten(obs, layout), checked_reward(reward), terminated, truncated, mask))
         obs, rewards, ended, cut, masks = zip(*outcomes, strict=True)
-        rows = self._rows(np.array(obs), len(copies))
-        for place, copy in enumerate(copies):
-            self._obs[copy] = rows[place]
-        return Step(rows, np.array(rewards), np.array(ended), np.array(cut), self._stack(list(masks)))
+        if self._last and self._last[0] != copies:
+            self._spread()
+        self._last = _, rows, next_mask = copies, self._rows(np.array(obs), len(copies)), self._stack(masks)
+        return Step(rows, np.array(rewards), np.array(ended), np.array(cut), next_mask)
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -167,7 +187,7 @@ def layers(env: Any) -> Iterator[Any]:
 
 def checked_reward(reward: Any) -> float:
     try:
-        number = float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+        number = float(reward if isinstance(reward, (float, int, np.number)) else np.asarray(reward).item())
     except (TypeError, ValueError):
         raise ValueError(f"the environment returned the reward {reward!r:.60}; it must be one number") from None
     if not math.isfinite(number):

@@ -63,7 +63,7 @@ class EnvPool:
     ) -> None:
         self.env, self.env_kwargs, self.envs = env, dict(env_kwargs or {}), list[Any]()
         asked = self.env_kwargs.get("max_episode_steps") if isinstance(env, str) else None
-        self._limit = max_episode_steps or (NO_LIMIT if asked == -1 else asked)
+        self._limit: int = max_episode_steps or (NO_LIMIT if asked == -1 else asked) or 0
         with ExitStack() as self._cleanup:
             began, first = time.perf_counter(), self._make()
             self.copies: Copies
@@ -88,7 +88,7 @@ class EnvPool:
             if change is not None:
                 change(self._limit)
                 self._cleanup.callback(change, limit)
-            elif limit < (self._limit or 0):
+            elif limit < self._limit:
                 raise ValueError(f"this environment ends episodes at {limit} steps; make it with a longer limit")
         limit = self._limit or min((limit for limit, _ in limits), default=NO_LIMIT)
         self.time_limit: int | None = None if limit == NO_LIMIT else limit

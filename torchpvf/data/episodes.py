@@ -11,7 +11,9 @@ from torchpvf.data.categories import as_column
 def number_episodes(labels: Any, obs: np.ndarray, next_obs: np.ndarray, ended: np.ndarray) -> np.ndarray:
     """A number for each row's episode. Without ``labels``, one lasts while each row starts where the last led."""
     if labels is None:
-        return np.r_[0, (ended[:-1] | (next_obs[:-1] != obs[1:]).any(1)).cumsum()]
+        starts = np.r_[False, ended[:-1]]
+        starts[1 + np.flatnonzero(next_obs[:-1] != obs[1:]) // obs.shape[1]] = True
+        return starts.cumsum()
     array = as_column(labels)
     if array.size != len(obs) or (array != array).any():
         raise ValueError(f"episode has shape {array.shape}; it needs a label for each of the {len(obs)} rows")
@@ -36,7 +38,7 @@ def join_episodes(labels: list[np.ndarray], obs: np.ndarray, next_obs: np.ndarra
                 numbers[episode] = waiting.popleft()
         new = np.flatnonzero(numbers < 0)
         numbers[new] = count + np.arange(len(new))
-        for episode in np.flatnonzero(~ended[last]):
+        for episode in np.flatnonzero(~ended[last]).tolist():
             unfinished[next_obs[last[episode]].tobytes()].append(numbers[episode])
         joined.append(numbers[run_episode].repeat(lengths))
         offset, count = offset + len(part), count + len(new)

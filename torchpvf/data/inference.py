@@ -105,7 +105,7 @@ def _unite_actions(united: Spaces, parts: Sequence[Spaces]) -> Spaces:
         return replace(united, labels=sorted({label for part in parts for label in part.labels}))
     united = replace(united, action_dtype=np.result_type(*(part.action_dtype for part in parts)).name)
     if any(part.action_low for part in parts):
-        ends = np.concatenate([[p.action_low, p.action_high] if p.action_low else p.enumerated for p in parts])
+        ends = np.concatenate([part.extent for part in parts])
         united = replace(united, action_low=ends.min(0).tolist(), action_high=ends.max(0).tolist())
     if any(part.continuous for part in parts):
         return replace(united, labels=[], action_table=None)

@@ -64,6 +64,8 @@ def flatten(obs: Any, layout: Layout) -> np.ndarray:
     """Copy one observation, or a batch in Gymnasium's form, to an array of shape ``(*, width)``."""
     if isinstance(layout, list):
         array = np.array(obs)
+        if array.ndim == 1 and [len(array)] == layout:  # the common case, on every step
+            return array
         lead = array.shape[: array.ndim - len(layout)]
         if array.shape[len(lead) :] != tuple(layout):
             raise ValueError(f"obs has shape {array.shape}, which does not end in {tuple(layout)}")

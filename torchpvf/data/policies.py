@@ -42,10 +42,12 @@ def policy_chooser(policy: Policy | None, pool: EnvPool, epsilon: float, rng: np
     if (agent := agent_of(policy)) is not None:
         pool.adopt(agent.spaces, "the agent")
     spaces = pool.spaces
-    act = batched(policy, spaces)
+    act, labels = batched(policy, spaces), set(() if spaces.array_actions else spaces.labels)
 
     def choose(obs: np.ndarray, which: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
-        chosen = _allowed(act(obs, mask), spaces)
+        chosen = act(obs, mask)
+        if not (labels and chosen.dtype.kind == "i" and labels.issuperset(chosen.tolist())):
+            chosen = _allowed(chosen, spaces)
         if epsilon and (random := rng.random(len(obs)) < epsilon).any():
             chosen[random] = spaces.sample(int(random.sum()), rng, None if mask is None else mask[random])
         return chosen
@@ -74,7 +76,7 @@ def batched(policy: Policy, spaces: Spaces) -> Callable[[np.ndarray, np.ndarray 
             actions = [_numbers(policy(row, mask=one), spaces) for row, one in zip(rows, masks, strict=True)]
         else:
             actions = [_numbers(policy(row), spaces) for row in rows]
-        return spaces.encode(np.array(actions), len(obs))
+        return spaces.encode(actions, len(obs)) if spaces.action_texts else np.array(actions)
 
     return act
 
@@ -95,11 +97,14 @@ def _agent_actions(agent: Agent, spaces: Spaces) -> Callable[[np.ndarray, np.nda
 
 def _numbers(action: Any, spaces: Spaces) -> Any:
     """One action that a function returned, flat and in memory of its own."""
-    if (type(action) is int and not spaces.array_actions) or (isinstance(action, str) and spaces.action_texts):
+    if (isinstance(action, (int, np.integer)) and not spaces.array_actions) or (
+        isinstance(action, str) and spaces.action_texts
+    ):
         return action
-    array = np.asarray(action.detach().cpu() if isinstance(action, torch.Tensor) else action, dtype=object).ravel()
-    if len(array) == spaces.action_dim and all(isinstance(cell, int | float | np.number | np.bool_) for cell in array):
-        return array.tolist() if spaces.array_actions else array[0]
+    with suppress(ValueError):  # ragged
+        array = np.asarray(action.detach().cpu() if isinstance(action, torch.Tensor) else action)
+        if array.size == spaces.action_dim and array.dtype.kind in "biuf":
+            return array.ravel().tolist() if spaces.array_actions else array.item()
     raise ValueError(f"the policy returned {action!r:.60}; the environment has {spaces.describe_actions()}")
 
 

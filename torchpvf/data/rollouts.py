@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from types import FunctionType
 from typing import Any
 
@@ -93,10 +94,12 @@ def evaluate(
     rng = np.random.default_rng(convert("seed", seed, Natural))
     result = Evaluation(np.zeros(count), np.zeros(count, int), np.zeros(count, bool))
     with closing(EnvPool(env, env_kwargs, max_episode_steps=cap)) as pool:
-        for step in _episodes(agent, pool, count, 0.0, rng):
-            result.returns[step.stream] += step.reward
-            result.lengths[step.stream] += 1
-            result.terminated[step.stream] = step.terminated
+        steps = ((step.stream, step.reward, step.terminated) for step in _episodes(agent, pool, count, 0.0, rng))
+        while block := list(islice(steps, 256)):
+            episode, reward, terminated = map(np.concatenate, zip(*block, strict=True))
+            np.add.at(result.returns, episode, reward)
+            np.add.at(result.lengths, episode, 1)
+            result.terminated[episode[terminated]] = True
     return result
 
 

@@ -111,7 +111,8 @@ class Spaces:
         if bins < 2:
             raise ValueError(f"action_bins={bins} leaves no choice of action; use 2 or more")
         limits.ACTIONS.check(bins)
-        axes = np.linspace(*self._finite_bounds, bins).astype(self.action_dtype).T
+        low, high = self._finite_bounds
+        axes = np.linspace(low, high, bins).astype(self.action_dtype).T
         return self._on_grid([np.unique(axis) for axis in axes])
 
     def _on_grid(self, axes: list[Any]) -> Self:
@@ -187,11 +188,11 @@ class Spaces:
 
     # Actions
 
-    @property
+    @cached_property
     def continuous(self) -> bool:
         return not self.labels
 
-    @property
+    @cached_property
     def array_actions(self) -> bool:
         """Whether ``Transitions.action`` is ``(N, action_dim)``, rather than ``(N,)`` labels."""
         return self.continuous or self.action_table is not None
@@ -213,6 +214,13 @@ class Spaces:
         if not np.isfinite(self._bounds).all():
             raise ValueError("Box actions need finite bounds to be binned or explored; give the action space bounds")
         return self._bounds
+
+    @property
+    def extent(self) -> np.ndarray:
+        """``(2, action_dim)``: the least and the greatest action in each dimension."""
+        if self.action_low:
+            return self._bounds
+        return np.reshape([self.enumerated.min(0), self.enumerated.max(0)], (2, -1))
 
     def within_bounds(self, actions: np.ndarray) -> bool:
         """Whether all ``(n, action_dim)`` are inside the Box, but for rounding."""
@@ -239,11 +247,11 @@ class Spaces:
         return array.reshape((count, self.action_dim) if self.array_actions else count)
 
     def positions(self, actions: np.ndarray) -> np.ndarray:
-        """The position of the nearest enumerated action, for each row in the form of ``Transitions.action``."""
+        """The position of each of ``actions``, which are as in ``Transitions``; for arrays, that of the nearest."""
         if self.continuous:
             raise ValueError("continuous actions have no positions; give action_bins to enumerate them")
         if self.action_table is None:
-            return np.searchsorted((self._actions[1:] + self._actions[:-1]) / 2, actions)
+            return np.minimum(self._actions.searchsorted(actions), len(self.labels) - 1)
         return nearest_rows(actions, self.enumerated)
 
     @cached_property

@@ -117,7 +117,7 @@ class Transitions:
             raise ValueError("the selection has 0 rows; at least 1 transition is needed")
         return self._of({name: array.take(chosen, 0) for name, array in self._arrays().items()}, self.spaces)
 
-    def _arrays(self) -> dict[str, np.ndarray]:
+    def _arrays(self) -> dict[str, Any]:
         return {name: value.numpy() for name in SAVED_NAMES if (value := getattr(self, name)) is not None}
 
     @classmethod
@@ -166,19 +166,18 @@ class Transitions:
             return self
         if ours.categories and set(ours.categories) == set(spaces.categories or ()):
             for name in ("obs", "next_obs"):
-                arrays[name] = to_table(arrays[name], ours.obs_names or [], ours.categories)  # type: ignore[assignment]
+                arrays[name] = to_table(arrays[name], ours.obs_names or [], ours.categories)
         else:
             ours.require_observations_fit(spaces, "the data")
             if (order := spaces.column_order(ours.columns)) is not None:
                 arrays.update(obs=arrays["obs"].take(order, 1), next_obs=arrays["next_obs"].take(order, 1))
         # A log does not say whether its whole numbers are labels or quantities, but an environment does.
-        unlike = ours.array_actions != spaces.array_actions and ours.obs_parts
-        if unlike or (ours.action_dim, bool(ours.action_texts)) != (spaces.action_dim, bool(spaces.action_texts)):
+        unlike = ours.array_actions != spaces.array_actions and bool(ours.obs_parts)
+        unlike = unlike or (ours.action_dim, bool(ours.action_texts)) != (spaces.action_dim, bool(spaces.action_texts))
+        if unlike or (spaces.action_low and not spaces.within_bounds(ours.extent)):
             raise ValueError(f"the data has {ours.describe_actions()}, the environment {spaces.describe_actions()}")
         if ours.action_texts:
             arrays["action"] = ours.decode(arrays["action"])
-        elif spaces.action_low and not ours.array_actions and not spaces.within_bounds(ours.enumerated[:, None]):
-            raise ValueError(f"the data has {ours.describe_actions()}, the environment {spaces.describe_actions()}")
         for name in {"mask", "next_mask"} & set(arrays):
             mask = np.zeros((len(self), len(spaces.labels)), bool)
             mask[:, spaces.positions(spaces.encode(ours.decode(range(len(ours.labels))), len(ours.labels)))] = arrays[
@@ -226,7 +225,7 @@ class Transitions:
             if header["version"] > FORMAT_VERSION:
                 raise ValueError(f"is of the newer format {header['version']}; upgrade torchpvf")
             spaces = Spaces(**header["spaces"])
-            arrays = {ours: archive[saved] for ours, saved in SAVED_NAMES.items() if saved in archive}
+            arrays: dict[str, Any] = {ours: archive[saved] for ours, saved in SAVED_NAMES.items() if saved in archive}
             if header["version"] == 1:  # it kept the positions of array actions, and not where its spaces came from
                 arrays["action"] = spaces.decode(arrays["action"]) if spaces.array_actions else arrays["action"]
                 spaces = replace(spaces, inferred=isinstance(spaces.layout, list) and not spaces.array_actions)
@@ -258,11 +257,13 @@ def _observations(obs: Any, next_obs: Any, spaces: Spaces | None) -> tuple[np.nd
 
 def _actions(action: np.ndarray, spaces: Spaces) -> np.ndarray:
     """Encoded actions in their storage type, refused unless they are among those enumerated."""
-    if not spaces.continuous:
+    if not spaces.array_actions:
+        refuse_rows("action", action, ~np.isin(action, spaces.labels), f"is not one of the actions {spaces.labels}")
+    elif not spaces.continuous:
         nearest = spaces.enumerated[spaces.positions(action)]
         # Bins that have been through a text file are off in their last digits.
         slack = 1e-5 * np.ptp(spaces.enumerated, axis=0) if nearest.dtype.kind == "f" else 0
-        listed = spaces.action_table or spaces.labels
+        listed = spaces.action_table
         refuse_rows("action", action, abs(action - nearest) > slack, f"is not one of the actions {listed!s:.200}")
         action = nearest
     floats = spaces.action_dtype.startswith("float")

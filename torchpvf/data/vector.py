@@ -40,7 +40,7 @@ class VectorCopies(Copies):
         self._reset_all(int(rng.integers(2**31)))
 
     def _reset_all(self, seed: int | None) -> None:
-        self._masks: list[np.ndarray | None] = [None] * self.size
+        self._masks: np.ndarray | None = None
         self._ended = np.zeros(self.size, bool)  # in the last step
         self._abandoned = np.zeros(self.size, bool)  # cut short, and waiting for the environment to end it
         self._take(*self.env.reset(seed=seed), range(self.size))
@@ -51,9 +51,11 @@ class VectorCopies(Copies):
 
     def _take(self, obs: Any, info: Any, which: Any) -> None:
         self._obs = flatten(obs, self.spaces.layout)
-        if isinstance(info, list) or "action_mask" in info or any(mask is not None for mask in self._masks):
+        if isinstance(info, list) or "action_mask" in info or self._masks is not None:
+            masks: list[np.ndarray | None] = [None] * self.size if self._masks is None else list(self._masks)
             for copy in which:
-                self._masks[copy] = self._mask(_entry(info, "action_mask", copy), self._ended[copy])
+                masks[copy] = self._mask(_entry(info, "action_mask", copy), self._ended[copy])
+            self._masks = self._stack(masks)
 
     def _reset_some(self, which: np.ndarray) -> None:
         self._take(*self.env.reset(options={"reset_mask": np.isin(np.arange(self.size), which)}), which)
@@ -69,25 +71,23 @@ class VectorCopies(Copies):
 
     def ready(self, which: np.ndarray) -> np.ndarray:
         busy = self._abandoned | self._ended if self.mode == AutoresetMode.NEXT_STEP else self._abandoned
-        return which[~busy[which]]
+        return which[~busy[which]] if np.count_nonzero(busy) else which
 
     def observe(self, which: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-        return self._rows(self._obs[which], len(which)), self._masks_of(which)
+        return self._rows(self._obs.take(which, 0), len(which)), self._masks_of(which)
 
     def _masks_of(self, which: np.ndarray) -> np.ndarray | None:
-        masks = self._stack(self._masks)
-        return None if masks is None else masks[which]
+        return None if self._masks is None else self._masks[which]
 
     def step(self, which: np.ndarray, actions: np.ndarray) -> Step:
-        masks = self._stack(self._masks)
-        every = self._any.copy() if masks is None else self.spaces.decode(masks.argmax(1))
+        every = self._any.copy() if self._masks is None else self.spaces.decode(self._masks.argmax(1))
         every[which] = self._own(actions)
         obs, reward, terminated, truncated, info = self.env.step(every)
         terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
         self._ended = terminated | truncated
         self._abandoned &= ~self._ended
         self._take(obs, info, range(self.size))
-        rows, next_mask = self._obs[which], self._masks_of(which)
+        rows, next_mask = self._obs.take(which, 0), self._masks_of(which)
         if self.mode == AutoresetMode.SAME_STEP:  # what came back belongs to the next episode
             for place in self._ended[which].nonzero()[0]:
                 rows[place], last = self._final(info, which[place])

@@ -61,7 +61,6 @@ class Walker:
     Attributes:
         caps: ``(size,)``, a further cap for each copy, which the caller may change between walks. It does not hold
             in a vector environment that cannot restart one copy alone.
-        age: ``(size,)``, the steps of each copy's episode so far.
     """
 
     def __init__(
@@ -70,11 +69,11 @@ class Walker:
         self.pool, self.copies = pool, pool.copies
         self.size = self.copies.grow(size)
         self.copies.reset(self.size, rng)
-        self.caps, self.age = np.full(self.size, math.inf), np.zeros(self.size, int)
+        self.caps, self._age = np.full(self.size, math.inf), [0] * self.size
         self._grows = not (cap or pool.time_limit)
         first = max(EXPLORATION_CAP, HORIZONS / (1 - gamma)) if gamma < 1 and self.copies.restarts_singly else math.inf
         self._limits = np.full(self.size, cap or pool.time_limit or first, float)
-        self._score, self._episode = np.zeros(self.size), np.arange(self.size)
+        self._score, self._episode = [0.0] * self.size, np.arange(self.size)
         self._first_obs: dict[int, np.ndarray] = {}
         self._starting = set(range(self.size))
         self._surplus: Record | None = None
@@ -85,8 +84,9 @@ class Walker:
         records = [self._surplus] if self._surplus else []
         left = num_steps - sum(len(record.stream) for record in records)
         finished: list[tuple[Any, ...]] = []
+        caps = self._present_caps()
         while left > 0:
-            which = copies.ready(every) if copies.lockstep else every[:left]
+            which = copies.ready(every) if copies.lockstep else every if left >= self.size else every[:left]
             if not len(which):
                 copies.step(which, which)
                 continue
@@ -95,16 +95,21 @@ class Walker:
                 self._note_starts(which, obs)
             action = choose(obs, which, mask)
             step = copies.step(which, action)
-            rows = slice(None) if len(which) == self.size else which
-            self.age[rows] += 1
-            self._score[rows] += step.reward
-            caps = np.minimum(self.caps, self._limits) if copies.restarts_singly else self._limits
-            step.truncated[...] |= (self.age >= caps)[rows]
             records.append(Record(which, self._episode[which], obs, mask, action, *step))
-            left -= len(which)
-            if len(ended := (step.terminated | step.truncated).nonzero()[0]):
-                finished += map(self._finish, which[ended].tolist(), step.terminated[ended])
-                copies.restart(which[ended])
+            left, ended = left - len(which), []
+            # For the few copies that there are, a plain loop is quicker than array operations.
+            outcomes = (part.tolist() for part in (which, step.reward, step.terminated, step.truncated))
+            for place, (copy, reward, terminated, truncated) in enumerate(zip(*outcomes, strict=True)):
+                self._age[copy] += 1
+                self._score[copy] += reward
+                if self._age[copy] >= caps[copy]:
+                    step.truncated[place] = truncated = True
+                if terminated or truncated:
+                    ended.append(copy)
+                    finished.append(self._finish(copy, terminated))
+            if ended:
+                copies.restart(np.array(ended))
+                caps = self._present_caps()
         self._surplus = records[-1].part(slice(left, None)) if left else None
         records[-1] = records[-1].part(slice(left or None))
         returns, lengths, terminated, first_obs, copy = zip(*finished, strict=True) if finished else [()] * 5
@@ -114,6 +119,14 @@ class Walker:
         )
         return to_transitions(records, self.pool.spaces), episodes
 
+    @property
+    def age(self) -> np.ndarray:
+        """``(size,)``, the steps of each copy's episode so far."""
+        return np.array(self._age)
+
+    def _present_caps(self) -> list[float]:
+        return list((np.minimum(self.caps, self._limits) if self.copies.restarts_singly else self._limits).tolist())
+
     def _note_starts(self, which: np.ndarray, obs: np.ndarray) -> None:
         for place, copy in enumerate(which.tolist()):
             if copy in self._starting:
@@ -121,10 +134,10 @@ class Walker:
                 self._first_obs[copy] = obs[place]
 
     def _finish(self, copy: int, terminated: bool) -> tuple[Any, ...]:
-        summary = self._score[copy], self.age[copy], terminated, self._first_obs[copy], copy
-        if self._grows and self.age[copy] >= self._limits[copy]:
+        summary = self._score[copy], self._age[copy], terminated, self._first_obs[copy], copy
+        if self._grows and self._age[copy] >= self._limits[copy]:
             self._limits[copy] *= 2
-        self.age[copy], self._score[copy], self._episode[copy] = 0, 0, self._episode.max() + 1
+        self._age[copy], self._score[copy], self._episode[copy] = 0, 0.0, self._episode.max() + 1
         self._starting.add(copy)
         return summary
 
@@ -167,8 +180,8 @@ def run_episodes(
             if age == cap:
                 step.truncated[...] = True
             yield Record(episode, episode, obs, mask, action, *step)
-            going = ~(step.terminated | step.truncated)
-            which, episode = which[going], episode[going]
+            if np.count_nonzero(ended := step.terminated | step.truncated):
+                which, episode = which[~ended], episode[~ended]
 
 
 def to_transitions(records: list[Record], spaces: Spaces) -> Transitions:
@@ -180,5 +193,7 @@ def to_transitions(records: list[Record], spaces: Spaces) -> Transitions:
             given = zip(columns[name], columns["stream"], strict=True)
             columns[name] = tuple(allowed[: len(stream)] if mask is None else mask for mask, stream in given)
     order = np.concatenate(columns.pop("stream")).argsort(kind="stable")
-    fields = {name: np.concatenate(parts)[order] for name, parts in columns.items() if parts[0] is not None}
+    fields: dict[str, Any] = {
+        name: np.concatenate(parts)[order] for name, parts in columns.items() if parts[0] is not None
+    }
     return Transitions(**fields, spaces=spaces)
