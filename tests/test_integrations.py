@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 from stable_baselines3 import DQN, PPO
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import torchpvf as pvf
 from tests.helpers import observed_as
@@ -45,7 +46,7 @@ def test_basis_survives_training_saving_and_loading(algorithm, case, tmp_path):
     basis = make_basis().fit(pvf.collect(make_env, 300))
     obs, _ = make_env().reset(seed=0)
     expected = pvf.FeatureObservation(make_env(), basis).observation(obs)
-    kwargs = {"features_extractor_class": BasisExtractor, "features_extractor_kwargs": {"basis": basis}}
+    kwargs = extracting(basis)
     policy = "MultiInputPolicy" if case == "dict" else "MlpPolicy"
     algorithm(policy, make_env(), policy_kwargs=kwargs, seed=0, device="cpu", **ALGORITHMS[algorithm]).learn(128).save(
         tmp_path / "m"
@@ -54,6 +55,45 @@ def test_basis_survives_training_saving_and_loading(algorithm, case, tmp_path):
     for network in [model.q_net, model.q_net_target] if algorithm is DQN else [model.policy]:
         features = network.extract_features(model.policy.obs_to_tensor(obs)[0], network.features_extractor)
         np.testing.assert_allclose(features[0], expected, atol=1e-5)
+
+
+def extracting(basis, **arguments):
+    return {"features_extractor_class": BasisExtractor, "features_extractor_kwargs": {"basis": basis, **arguments}}
+
+
+@pytest.mark.parametrize("normalize_images", [True, False])
+@pytest.mark.parametrize("shape", [(2, 3, 4), (3, 4, 2)])
+def test_images_in_a_dict_of_another_order(shape, normalize_images):
+    def make(*keys):
+        parts = {"eye": gym.spaces.Box(0, 255, shape, np.uint8), "at": gym.spaces.Box(0, 9, (1,))}
+        return from_zero(
+            observed_as(
+                gym.spaces.Dict([(key, parts[key]) for key in keys]),
+                lambda x: {"eye": np.uint8(np.arange(24).reshape(shape) * x), "at": np.float32([x])},
+            )
+        )()
+
+    data = pvf.collect(lambda: make("eye", "at"), 100)
+    basis = pvf.SpectralBasis(4).fit(data)
+    kwargs = {**extracting(basis), "normalize_images": normalize_images}
+    policy = PPO("MultiInputPolicy", make("at", "eye"), policy_kwargs=kwargs, device="cpu").policy
+    obs = {"eye": np.uint8(data.obs[5, :24].numpy().reshape(shape)), "at": data.obs[5, 24:].numpy()}
+    np.testing.assert_allclose(policy.extract_features(policy.obs_to_tensor(obs)[0])[0], basis(data.obs[5]), atol=1e-5)
+    with pytest.raises(ValueError, match="channels first or last"):
+        BasisExtractor(policy.observation_space, pvf.SpectralBasis(4).fit(data.obs))
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_normalised_observations_are_refused(algorithm, cartpole):
+    def build(norm_obs, **arguments):
+        env = VecNormalize(DummyVecEnv([lambda: gym.make("CartPole-v1")]), norm_obs=norm_obs)
+        kwargs = extracting(pvf.SpectralBasis(4).fit(cartpole), **arguments)
+        return algorithm("MlpPolicy", env, policy_kwargs=kwargs, device="cpu", **ALGORITHMS[algorithm])
+
+    with pytest.raises(ValueError, match="norm_obs=False"):
+        build(True)
+    for model in (build(False), build(True, fitted_on_normalized=True)):
+        assert model.predict(np.zeros(4))[0] in (0, 1)
 
 
 def test_feature_observation(cartpole):

@@ -1,23 +1,32 @@
 """A features extractor for Stable-Baselines3."""
 
 import copy
-from typing import Any
+import traceback
+from typing import Any, TypeVar
 
 import torch
 from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor
 
 from torchpvf.bases import Basis
-from torchpvf.data.layout import layout_of, layout_width
+from torchpvf.data.layout import has_keys, layout_of, layout_width, leaves
+
+T = TypeVar("T")
 
 
 class BasisExtractor(BaseFeaturesExtractor):
     """Puts a fitted basis in front of a policy. The basis is copied, and never changes in training.
 
+    It sees observations as the environment gave them: one-hot coding, and the scaling and transposing of images,
+    are undone. ``VecNormalize`` clips and drifts, and so cannot be undone: give it ``norm_obs=False``.
+
     Args:
-        normalize_images: As given to the policy, which by default divides images by 255.
+        normalize_images: Whether images arrive divided by 255. Inside a policy, the policy's own setting holds.
+        fitted_on_normalized: Accept ``VecNormalize``, as the basis was fitted on what it puts out.
 
     Example::
 
@@ -25,25 +34,65 @@ class BasisExtractor(BaseFeaturesExtractor):
                                              "features_extractor_kwargs": {"basis": basis}})
     """
 
-    def __init__(self, observation_space: spaces.Space[Any], basis: Basis, normalize_images: bool = True) -> None:
-        basis.require_fitted()
-        basis.check_width(layout_width(layout_of(observation_space)))
+    def __init__(
+        self,
+        observation_space: spaces.Space[Any],
+        basis: Basis,
+        normalize_images: bool = True,
+        *,
+        fitted_on_normalized: bool = False,
+    ) -> None:
+        policy, algorithm = _builder(BaseModel), _builder(BaseAlgorithm)  # type: ignore[type-abstract, unused-ignore]
+        normalizer = algorithm.get_vec_normalize_env() if algorithm else None
+        if normalizer is not None and normalizer.norm_obs and not fitted_on_normalized:
+            raise ValueError(
+                "VecNormalize would move the observations away from those that the basis was fitted on; give it "
+                "norm_obs=False, as the basis does its own scaling (or see BasisExtractor's fitted_on_normalized)"
+            )
+        basis = copy.deepcopy(basis)  # DQN would share one module with its target network
+        basis.prepare(layout_width(layout_of(observation_space)))
         super().__init__(observation_space, basis.num_features)
-        self.basis = copy.deepcopy(basis)  # DQN would share one module with its target network
-        self.normalize_images = normalize_images
+        self.basis, self.normalize_images = basis, policy.normalize_images if policy else normalize_images
+        self.parts = _match(observation_space, basis)
 
     def forward(self, observations: Any) -> Tensor:
-        return self.basis(self._undo_preprocessing(observations, self._observation_space).float())  # type: ignore[no-any-return, unused-ignore]
+        rows = [
+            self._undo_preprocessing(observations if key is None else observations[key], space, transposed).float()
+            for key, space, transposed in self.parts
+        ]
+        return self.basis(torch.cat(rows, 1))  # type: ignore[no-any-return, unused-ignore]
 
-    def _undo_preprocessing(self, obs: Any, space: spaces.Space[Any]) -> Tensor:
-        """The flat observations ``(n, width)`` that the basis was fitted on."""
-        if isinstance(space, spaces.Dict):
-            return torch.cat([self._undo_preprocessing(obs[key], part).float() for key, part in space.items()], 1)
+    def _undo_preprocessing(self, obs: Tensor, space: spaces.Space[Any], transposed: bool) -> Tensor:
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
             sizes = [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.tolist()
             return torch.stack([part.argmax(1) for part in obs.flatten(1).split(sizes, 1)], 1)
-        if is_image_space(space):
-            obs = (obs * 255).round() if self.normalize_images else obs
-            if obs.shape[1:] != self.basis.obs_shape:  # the channels were moved to the front
-                obs = obs.permute(0, 2, 3, 1)
-        return obs.flatten(1)  # type: ignore[no-any-return, unused-ignore]
+        if self.normalize_images and is_image_space(space):
+            obs = (obs * 255).round()
+        return (obs.permute(0, 2, 3, 1) if transposed else obs).reshape(len(obs), -1)
+
+
+def _builder(kind: type[T]) -> T | None:
+    """The policy or algorithm that is building this extractor, which is told nothing but the observation space."""
+    callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
+    return next((caller for caller in callers if isinstance(caller, kind)), None)
+
+
+def _match(space: spaces.Space[Any], basis: Basis) -> list[tuple[str | None, spaces.Space[Any], bool]]:
+    """Each part of an observation in the basis's order: its key, its space, and whether its channels were moved."""
+    parts: dict[Any, Any] = dict(space.items()) if isinstance(space, spaces.Dict) else {None: space}
+    shapes: dict[Any, Any] = dict.fromkeys(parts, basis.layout if None in parts else None)
+    if None not in parts and has_keys(basis.layout):
+        shapes = dict(leaves(basis.layout))
+        if shapes.keys() != parts.keys():
+            raise ValueError(f"the basis was fitted on the keys {list(shapes)}, not {list(parts)}")
+    matched = []
+    for key, fitted in shapes.items():
+        shape = list(parts[key].shape)
+        transposed = is_image_space(parts[key]) and shape != fitted
+        if transposed and [*shape[1:], shape[0]] != fitted:
+            raise ValueError(
+                f"the basis does not say whether it saw the image {tuple(shape)} with its channels first or last; "
+                "fit it on Transitions that were collected in this environment"
+            )
+        matched.append((key, parts[key], transposed))
+    return matched
