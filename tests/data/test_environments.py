@@ -97,6 +97,17 @@ def test_walks_lose_no_step_and_report_their_episodes(form):
         assert (steps.obs[:, 0] % 10).tolist() == list(range(len(steps))) and not steps.ended[:-1].any()
 
 
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_using_the_instance_between_rounds_makes_no_false_step(by_hand):
+    env = gym.make("CartPole-v1")
+
+    def look(_):
+        env.reset() if by_hand else pvf.evaluate(lambda obs: 0, env, 1)
+
+    data = pvf.train(env, 60, exploration=pvf.Exploration(round_steps=20), callback=look).experience
+    np.testing.assert_allclose(data.next_obs[:, 0], data.obs[:, 0] + 0.02 * data.obs[:, 1], atol=1e-6)
+
+
 def test_masks_of_each_dimension_of_a_multidiscrete_action():
     class Pair(Counter):
         action_space = gym.spaces.MultiDiscrete([2, 3], start=[1, 0])

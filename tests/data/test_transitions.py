@@ -78,6 +78,16 @@ def test_concatenation_matches_columns_and_texts():
     assert data.spaces.decode(data.action_index).tolist() == ["up"] * 3 + ["down", "up", "down"]
 
 
+def test_logs_may_name_a_column_differently_but_not_move_it():
+    def named(obs, action="ab"):
+        return log(dict(zip(obs, np.eye(3), strict=False)), dict(zip(action, np.eye(3), strict=False)))
+
+    assert pvf.Transitions.concatenate([named("xv"), named("xw")]).obs[3:].tolist() == [[1, 0], [0, 1], [0, 0]]
+    for other in (named("wx"), named("xv", "ba")):
+        with pytest.raises(ValueError, match="one part has the"):
+            pvf.Transitions.concatenate([named("xv"), other])
+
+
 def test_a_log_takes_on_an_environments_spaces():
     box = gym.spaces.Box(-9, 9, (1,))
     observations = gym.spaces.Dict(v=box, x=box)

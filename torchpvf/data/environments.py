@@ -7,17 +7,20 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from torchpvf.data.copies import OLD_API, Copies, SingleCopies, layers
+from torchpvf.data.layout import has_keys
 from torchpvf.data.spaces import Spaces
 from torchpvf.data.vector import VectorCopies
 
 EnvLike = str | gym.Env[Any, Any] | VectorEnv | Callable[..., Any]  # type: ignore[type-arg, unused-ignore]
 LIMIT = "_max_episode_steps"  # TimeLimit's attribute; an environment from a callable may have no spec
 NO_LIMIT = sys.maxsize
+_LAST_POOL: "WeakValueDictionary[int, EnvPool]" = WeakValueDictionary()  # by the id of its first environment
 
 
 def make_env(env: EnvLike, kwargs: Mapping[str, Any] | None = None) -> Any:
@@ -75,6 +78,7 @@ class EnvPool:
             if action_bins is not None:
                 self.spaces = Spaces.of(_observation_space(first), self.copies.action_space, action_bins)
             self._cleanup = self._cleanup.pop_all()
+        self.release()
 
     def _make(self) -> Any:
         made = make_env(self.env, self.env_kwargs)
@@ -94,13 +98,23 @@ class EnvPool:
         self.time_limit: int | None = None if limit == NO_LIMIT else limit
         return made
 
+    def release(self) -> None:
+        """Note how the environment stands, before other code gets a chance to use the same instance."""
+        _LAST_POOL[id(self.envs[0].unwrapped)], self._elapsed = self, _elapsed_steps(self.envs[0])
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether another pool has had the environment since ``release``, or its time limit has counted steps."""
+        return _LAST_POOL.get(id(self.envs[0].unwrapped)) is not self or self._elapsed != _elapsed_steps(self.envs[0])
+
     def adopt(self, spaces: Spaces, mine: str) -> None:
         """From now on use the column order and the bins of ``spaces``, which belong to ``mine`` and must fit."""
         own = self.copies.spaces
         spaces.require_fit(own, mine)
         self.copies.order = spaces.column_order(own.columns)
-        if self.copies.order is not None:
-            self.spaces = replace(self.spaces, layout=spaces.layout, obs_names=spaces.obs_names)
+        layout = own.layout if self.copies.order is None else spaces.layout
+        names = None if has_keys(layout) else spaces.obs_names
+        self.spaces = replace(self.spaces, layout=layout, obs_names=names, action_names=spaces.action_names)
         if own.action_low and spaces.action_table:
             self.spaces = self.spaces.with_table(spaces.enumerated)
 
@@ -120,6 +134,10 @@ class EnvPool:
 
     def close(self) -> None:
         self._cleanup.close()
+
+
+def _elapsed_steps(env: Any) -> list[int | None]:
+    return [getattr(layer, "_elapsed_steps", None) for layer in layers(env)]
 
 
 def _observation_space(env: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 
 from torchpvf import limits
 from torchpvf.data.categories import Table, as_column, as_table, is_text, row_names, to_rows
+from torchpvf.data.matching import require_same_columns
 from torchpvf.data.rows import as_numbers, distinct_rows, is_whole
 from torchpvf.data.spaces import Spaces
 
@@ -81,7 +82,7 @@ def unite(parts: Sequence[Spaces]) -> Spaces:
         parts = [_with_categories(part, texts) for part in parts]
     first = parts[0]
     for part in parts:
-        first.require_observations_fit(part, "one part", "another")
+        require_same_columns(first, part, "one part", "another")
         kinds = [(one.array_actions, one.action_dim, bool(one.action_texts)) for one in (first, part)]
         if kinds[0] != kinds[1]:
             raise ValueError(f"one part has {first.describe_actions()}, another {part.describe_actions()}")

@@ -19,13 +19,13 @@ from torchpvf.data.layout import (
     count_values,
     describe,
     flatten,
-    has_keys,
     layout_of,
     layout_width,
     leading_shape,
     leaf_spaces,
     leaves,
 )
+from torchpvf.data.matching import actions_fit, require_same_columns
 from torchpvf.data.rows import nearest_rows
 
 MOST_COMBINATIONS = 100_000  # past this, states of several whole numbers seldom recur, and are treated as points
@@ -229,7 +229,7 @@ class Spaces:
     def decode(self, chosen: Any) -> Any:
         """What ``env.step`` accepts, for positions in ``labels`` or for continuous actions ``(*, action_dim)``."""
         if self.continuous:
-            action = np.minimum(np.maximum(chosen, self._bounds[0]), self._bounds[1])
+            action = np.minimum(np.maximum(np.asarray(chosen), self._bounds[0]), self._bounds[1])
             action = action if self.action_dtype.startswith("float") else action.round()
             return action.astype(self.action_dtype).reshape((*action.shape[:-1], *(self.action_shape or ())))[()]
         action = (np.array(self.action_texts) if self.action_texts else self._actions).take(chosen, axis=0)
@@ -278,52 +278,14 @@ class Spaces:
         return np.broadcast_to(array.reshape(-1, size), (count, size)).astype(bool)
 
     def describe_actions(self) -> str:
-        if self.action_low is not None:
-            return (
-                f"Box actions from {np.round(self.action_low, 4)!s:.80} to {np.round(self.action_high or 0, 4)!s:.80}"
-            )
+        if self.action_low:
+            low, high = self._bounds.round(4)
+            return f"Box actions from {low!s:.80} to {high!s:.80}"
         kind = "Discrete" if self.action_table is None else "array"
         return f"the {kind} actions {self.action_texts or self.action_table or self.labels!s:.160}"
 
-    # Two descriptions
-
-    def require_observations_fit(self, other: "Spaces", mine: str, theirs: str = "the environment") -> None:
-        if self.categories != other.categories:
-            raise ValueError(f"{mine} has the texts {self.categories!s:.200}, {theirs} {other.categories!s:.200}")
-        if self.obs_width != other.obs_width:
-            raise ValueError(f"{mine} has observations of width {self.obs_width}, {theirs} of {other.obs_width}")
-        both = (self, other)
-        if all(has_keys(one.layout) for one in both) or all(one.obs_names for one in both):
-            views = [sorted(one.columns) for one in both]
-            if views[0] != views[1]:
-                only = [[name for name in a if name not in set(b)] for a, b in (views, views[::-1])]
-                raise ValueError(f"{mine} has the observations {only[0]!s:.200}, {theirs} {only[1]!s:.200}")
-        if all(len(one.obs_shape) > 1 for one in both) and self.obs_shape != other.obs_shape:
-            raise ValueError(f"{mine} has observations of shape {self.obs_shape}, {theirs} of {other.obs_shape}")
-        if self.obs_parts and other.obs_parts:  # states that are names mean nothing in another space
-            named = [sorted(part for part in one.obs_parts or () if not part.startswith("Box")) for one in both]
-            if named[0] != named[1]:
-                ours, others = (", ".join(one.obs_parts or ()) for one in both)
-                raise ValueError(f"{mine} has the observations {ours}, {theirs} {others}")
-
     def require_fit(self, other: "Spaces", mine: str) -> None:
         """Raise unless an environment with the spaces ``other`` suits these, which belong to ``mine``."""
-        self.require_observations_fit(other, mine)
-        declared = bool(self.obs_parts and other.obs_parts)  # a log need not show every action
-        if (self.array_actions, self.action_dim, self.action_texts) != (
-            other.array_actions,
-            other.action_dim,
-            other.action_texts,
-        ):
-            fits = False
-        elif other.action_low is not None:
-            fits = (
-                other.within_bounds(self._bounds)
-                if self.action_low
-                else not declared and other.within_bounds(self.enumerated)
-            )
-        else:
-            fits = not self.continuous and (self.enumerated == other.enumerated[other.positions(self.enumerated)]).all()
-            fits = fits and (not declared or len(self.labels) == len(other.labels))
-        if not fits:
+        require_same_columns(self, other, mine, "the environment")
+        if not actions_fit(self, other):
             raise ValueError(f"{mine} has {self.describe_actions()}, the environment {other.describe_actions()}")

@@ -14,6 +14,7 @@ from torchpvf.data.categories import as_table, to_rows, to_table
 from torchpvf.data.episodes import join_episodes, number_episodes
 from torchpvf.data.inference import action_array, infer_actions, infer_observations, name_columns, unite
 from torchpvf.data.layout import flatten
+from torchpvf.data.matching import require_same_columns
 from torchpvf.data.rows import as_numbers, distinct_rows, refuse_rows
 from torchpvf.data.spaces import Spaces
 from torchpvf.files import PathLike, replacing
@@ -168,7 +169,7 @@ class Transitions:
             for name in ("obs", "next_obs"):
                 arrays[name] = to_table(arrays[name], ours.obs_names or [], ours.categories)
         else:
-            ours.require_observations_fit(spaces, "the data")
+            require_same_columns(ours, spaces, "the data", "the environment")
             if (order := spaces.column_order(ours.columns)) is not None:
                 arrays.update(obs=arrays["obs"].take(order, 1), next_obs=arrays["next_obs"].take(order, 1))
         # A log does not say whether its whole numbers are labels or quantities, but an environment does.

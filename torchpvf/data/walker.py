@@ -68,18 +68,25 @@ class Walker:
     ) -> None:
         self.pool, self.copies = pool, pool.copies
         self.size = self.copies.grow(size)
-        self.copies.reset(self.size, rng)
-        self.caps, self._age = np.full(self.size, math.inf), [0] * self.size
+        self.caps, self._rng = np.full(self.size, math.inf), rng
         self._grows = not (cap or pool.time_limit)
         first = max(EXPLORATION_CAP, HORIZONS / (1 - gamma)) if gamma < 1 and self.copies.restarts_singly else math.inf
         self._limits = np.full(self.size, cap or pool.time_limit or first, float)
-        self._score, self._episode = [0.0] * self.size, np.arange(self.size)
+        self._episode = np.arange(self.size)
         self._first_obs: dict[int, np.ndarray] = {}
-        self._starting = set(range(self.size))
         self._surplus: Record | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self.copies.reset(self.size, self._rng)
+        self._age, self._score, self._starting = [0] * self.size, [0.0] * self.size, set(range(self.size))
+        self.pool.release()
 
     def walk(self, choose: Chooser, num_steps: int) -> tuple[Transitions, Episodes]:
         """The next ``num_steps`` steps. What a vector environment takes beyond them is kept for the next walk."""
+        if self.pool.disturbed:  # as by a callback that evaluates in the same instance
+            self._episode += self._episode.max() + 1
+            self._reset()
         copies, every = self.copies, np.arange(self.size)
         records = [self._surplus] if self._surplus else []
         left = num_steps - sum(len(record.stream) for record in records)
@@ -110,6 +117,7 @@ class Walker:
             if ended:
                 copies.restart(np.array(ended))
                 caps = self._present_caps()
+        self.pool.release()
         self._surplus = records[-1].part(slice(left, None)) if left else None
         records[-1] = records[-1].part(slice(left or None))
         returns, lengths, terminated, first_obs, copy = zip(*finished, strict=True) if finished else [()] * 5
