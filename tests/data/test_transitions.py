@@ -63,6 +63,13 @@ def test_texts_get_no_false_order():
         spaces.rows({"heat": 1, "who": "cat", "door": "open"})
 
 
+def test_batches_of_dict_observations_and_selections_of_a_frame():
+    data = log({"at": np.eye(3)[:, :2], "fuel": [7, 8, 9]})
+    assert data.obs[1].tolist() == data.spaces.rows({"fuel": 8, "at": [0, 1]})[0][0].tolist() == [0, 1, 8]
+    frame = pd.DataFrame({"last": [0, 1, 2], "now": [1, 2, 3], "next": [2, 3, 4]})
+    assert log(frame[["last", "now"]], next_obs=frame[["now", "next"]]).next_obs[0].tolist() == [1, 2]
+
+
 def test_a_lone_column_of_texts_is_a_table():
     spaces = log({"room": ["hall", "shop", "shop"]}, next_obs={"room": ["shop", "hall", "exit"]}).spaces
     assert spaces.discrete and not spaces.inferred and log([1, 2, 1]).spaces.inferred

@@ -16,6 +16,7 @@ from torchpvf.data.copies import OLD_API, Copies, SingleCopies, layers
 from torchpvf.data.layout import has_keys
 from torchpvf.data.spaces import Spaces
 from torchpvf.data.vector import VectorCopies
+from torchpvf.options import convert
 
 EnvLike = str | gym.Env[Any, Any] | VectorEnv | Callable[..., Any]  # type: ignore[type-arg, unused-ignore]
 LIMIT = "_max_episode_steps"  # TimeLimit's attribute; an environment from a callable may have no spec
@@ -76,7 +77,9 @@ class EnvPool:
                 self.copies = SingleCopies(first, self._make, time.perf_counter() - began)
             self.spaces = self.copies.spaces
             if action_bins is not None:
-                self.spaces = Spaces.of(_observation_space(first), self.copies.action_space, action_bins)
+                self.spaces = Spaces.of(
+                    _observation_space(first), self.copies.action_space, convert("action_bins", action_bins, int)
+                )
             self._cleanup = self._cleanup.pop_all()
         self.release()
 
@@ -104,8 +107,10 @@ class EnvPool:
 
     @property
     def disturbed(self) -> bool:
-        """Whether another pool has had the environment since ``release``, or its time limit has counted steps."""
-        return _LAST_POOL.get(id(self.envs[0].unwrapped)) is not self or self._elapsed != _elapsed_steps(self.envs[0])
+        """Whether another pool, or the count of its time limit, says that it may have been used since ``release``."""
+        first = self.envs[0]
+        unseen = first is self.env and 0 in self._elapsed  # a reset would leave the count as it is
+        return unseen or _LAST_POOL.get(id(first.unwrapped)) is not self or self._elapsed != _elapsed_steps(first)
 
     def adopt(self, spaces: Spaces, mine: str) -> None:
         """From now on use the column order and the bins of ``spaces``, which belong to ``mine`` and must fit."""

@@ -1,6 +1,7 @@
 """The spaces of data that came without any, and of several data sets together."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,16 +9,33 @@ import numpy as np
 
 from torchpvf import limits
 from torchpvf.data.categories import Table, as_column, as_table, is_text, row_names, to_rows
+from torchpvf.data.layout import flatten
 from torchpvf.data.matching import require_same_columns
 from torchpvf.data.rows import as_numbers, distinct_rows, is_whole
 from torchpvf.data.spaces import Spaces
 
 
-def name_columns(obs: Table, next_obs: Table) -> dict[str, Any]:
-    """The fields of ``Spaces`` that describe a log's named columns."""
+def observation_arrays(obs: Any, next_obs: Any, spaces: Spaces | None) -> tuple[Any, Any, dict[str, Any]]:
+    """Observations by name as rows, with the fields of ``Spaces`` that the names give. Others pass unchanged."""
+    if spaces and isinstance(spaces.layout, dict) and isinstance(obs, Mapping):
+        return flatten(obs, spaces.layout), flatten(next_obs, spaces.layout), {}
+    before, after = as_table(obs, series=False), as_table(next_obs, series=False)
+    if not before or not after:
+        return obs, next_obs, {}
+    if set(before) != set(after):
+        if isinstance(obs, Mapping) or len(before) != len(after):
+            raise ValueError(f"next_obs has the columns {list(after)}, but obs has {list(before)}")
+        after = dict(zip(before, after.values(), strict=True))  # two selections from one DataFrame
+    if any(column.ndim > 1 for column in before.values()):  # a batch of Dict observations
+        layout = {"dict": {name: list(column.shape[1:]) for name, column in before.items()}}
+        return flatten(before, layout), flatten(after, layout), {"layout": layout}
+    named = vars(spaces) if spaces and spaces.obs_names else _name_columns(before, after)
+    obs, next_obs = (to_rows(table, named["obs_names"], named["categories"] or {}) for table in (before, after))
+    return obs, next_obs, named
+
+
+def _name_columns(obs: Table, next_obs: Table) -> dict[str, Any]:
     names = list(obs)
-    if not names or set(names) != set(next_obs):
-        raise ValueError(f"next_obs has the columns {list(next_obs)}, but obs has {names}")
     categories = {name: np.union1d(obs[name], next_obs[name]).tolist() for name in names if is_text(obs[name])}
     if categories and len(row_names(names, categories)) > limits.OBSERVATION_WIDTH.most:
         name = max(categories, key=lambda name: len(categories[name]))
@@ -28,10 +46,10 @@ def name_columns(obs: Table, next_obs: Table) -> dict[str, Any]:
 
 
 def infer_observations(obs: np.ndarray, next_obs: np.ndarray, named: dict[str, Any]) -> dict[str, Any]:
-    """The fields of ``Spaces`` that describe observations ``(N, *shape)``; ``named`` is from ``name_columns``."""
+    """The fields of ``Spaces`` that describe observations ``(N, *shape)``; see ``observation_arrays``."""
     shape = (obs.shape[1:] if obs.shape[1] > 1 else ()) if named else obs.shape[1:]
     layout = list(shape or ((1,) if obs.dtype.kind == "f" else ()))
-    if named and len(named["categories"] or ()) == len(named["obs_names"]):
+    if named.get("categories") and len(named["categories"]) == len(named["obs_names"]):
         return {"layout": layout, "discrete": True, **named}
     discrete = len(shape) < 2 and is_whole(obs) and is_whole(next_obs)
     if discrete:  # whole numbers that seldom recur are readings from a sensor, not the names of states
@@ -46,8 +64,10 @@ def action_array(action: Any, names: list[str] | None) -> tuple[np.ndarray, list
     if table is not None:
         names = names or list(table)
         action = table[names[0]] if len(names) == 1 else to_rows(table, names, {})
-    texts = as_column(action) if not hasattr(action, "detach") else None
-    return texts if texts is not None and is_text(texts) else as_numbers("action", action), names
+    with suppress(ValueError, TypeError, RuntimeError):  # whatever is no column of texts is judged as numbers
+        if is_text(texts := as_column(action)):
+            return texts, names
+    return as_numbers("action", action), names
 
 
 def infer_actions(action: np.ndarray) -> dict[str, Any]:

@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchpvf.data.categories import as_table, to_rows, to_table
+from torchpvf.data.categories import to_table
 from torchpvf.data.episodes import join_episodes, number_episodes
-from torchpvf.data.inference import action_array, infer_actions, infer_observations, name_columns, unite
-from torchpvf.data.layout import flatten
+from torchpvf.data.inference import action_array, infer_actions, infer_observations, observation_arrays, unite
 from torchpvf.data.matching import require_same_columns
 from torchpvf.data.rows import as_numbers, distinct_rows, refuse_rows
 from torchpvf.data.spaces import Spaces
@@ -236,17 +235,8 @@ class Transitions:
 
 
 def _observations(obs: Any, next_obs: Any, spaces: Spaces | None) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
-    """Both as fresh arrays of one type, and what ``name_columns`` says of them if they have named columns."""
-    named: dict[str, Any] = {}
-    if spaces and isinstance(spaces.layout, dict) and isinstance(obs, Mapping):
-        obs, next_obs = flatten(obs, spaces.layout), flatten(next_obs, spaces.layout)
-    elif (before := as_table(obs, series=False)) is not None and (
-        after := as_table(next_obs, series=False)
-    ) is not None:
-        if not isinstance(obs, Mapping) and not set(before) & set(after) and len(before) == len(after):
-            after = dict(zip(before, after.values(), strict=True))  # two selections from one DataFrame
-        named = vars(spaces) if spaces and spaces.obs_names else name_columns(before, after)
-        obs, next_obs = (to_rows(table, named["obs_names"], named["categories"] or {}) for table in (before, after))
+    """Both as fresh arrays of one type, and what ``observation_arrays`` says of their names."""
+    obs, next_obs, named = observation_arrays(obs, next_obs, spaces)
     obs, next_obs = as_numbers("obs", obs), as_numbers("next_obs", next_obs)
     if len(obs) == 0:
         raise ValueError("obs has 0 rows; at least 1 transition is needed")
