@@ -22,6 +22,8 @@ import torchpvf as pvf
 from benchmarks import costs, gpu, harness
 from benchmarks.inputs import GAMMA, graph_basis, speeding_car, uniform
 from benchmarks.peers import seconds, time_queries
+from torchpvf.control.policies import Greedy
+from torchpvf.control.solution import Problem
 
 
 def peer(args: argparse.Namespace, name: str, *options: str, **inputs: Any) -> dict[str, Any]:
@@ -102,7 +104,7 @@ def lspi(args: argparse.Namespace, rows: int, size: int) -> list[list[str]]:
     q = features["features"] @ torch.tensor(theirs["weights"], dtype=torch.float64).view(3, -1).T
     torch.testing.assert_close(agent(walks.obs.double()), q, atol=0.02, rtol=0)
     batch, other = agent.head.batch(basis, transitions()), {"MushroomRL": theirs["solve"]}
-    given = seconds(lambda: agent.head.fit(copy.copy(batch)))  # a copy, so that no sums are kept between calls
+    given = seconds(lambda: agent.head.fit(Problem(copy.copy(batch), Greedy(), GAMMA)))  # a copy keeps no sums
     return [row(f"exact LSPI, {rows:,} × {size}", given, other, 20), row("with our features' time", ours, other, 20)]
 
 

@@ -12,7 +12,7 @@ import torch
 import torchpvf as pvf
 from tests.bases.makers import MAKERS, close, data_for, fitted
 from tests.helpers import grid_graph, path_graph, path_spectrum, python, same_span, uniform
-from torchpvf.control import batch
+from torchpvf.regression import features
 
 DEVICE = "cuda"
 pytestmark = [
@@ -127,7 +127,7 @@ def test_adding_landmarks():
 )
 def test_solvers(name, head, streamed, monkeypatch):
     if streamed:
-        monkeypatch.setattr(batch, "CACHE_BYTES", 0)
+        monkeypatch.setattr(features, "CACHE_BYTES", 0)
     agent, data = pvf.LinearAgent(copy.deepcopy(fitted(name)), copy.deepcopy(head)), data_for(fitted(name).discrete)
     moved = copy.deepcopy(agent).to(DEVICE).fit(data)
     assert on_device(moved)

@@ -101,9 +101,7 @@ class Fitted(nn.Module):
             for name in set(saved.get("objects", ())) ^ set(self._objects()):
                 advice = "leave out" if name in self._objects() else "pass an object like the one it was fitted with as"
                 raise ValueError(f"this {saved['class']} does not match the saved one; {advice} {name}=")
-            if isinstance(self.options, SimpleNamespace):
-                vars(self.options).update(saved["options"])
-            elif saved["options"]:
+            if saved["options"]:
                 self.options = replace(self.options, **saved["options"])  # type: ignore[type-var]
             self.facts = _Facts(saved["facts"])
             state[prefix + "description"] = _encode(saved)

@@ -50,8 +50,8 @@ def convert(name: str, value: Any, hint: Any) -> Any:
 class Options:
     """Settings. A subclass is a frozen dataclass whose fields are converted to their annotations, or refused."""
 
-    def __init_subclass__(cls) -> None:
-        dataclass(frozen=True)(cls)
+    def __init_subclass__(cls, *, kw_only: bool = False) -> None:
+        dataclass(frozen=True, kw_only=kw_only)(cls)
 
     def __post_init__(self) -> None:
         hints = get_type_hints(type(self), include_extras=True)

@@ -8,7 +8,7 @@ import torch
 
 from torchpvf.bases import Basis
 from torchpvf.bases.distance import distance_scales, walk_functions
-from torchpvf.data.layout import flatten, layout_of, layout_width
+from torchpvf.data.layout import flatten, has_keys, layout_of, layout_width, leaves
 from torchpvf.options import Fraction, NonNegative, convert
 
 
@@ -18,6 +18,12 @@ class _Encoder:
     def __init__(self, env: gym.Env[Any, Any], basis: Basis) -> None:
         self.basis, self.layout = basis, layout_of(env.observation_space)
         basis.prepare(layout_width(self.layout))
+        if has_keys(self.layout) and has_keys(basis.layout):  # the same keys may come in another order
+            if dict(leaves(self.layout)) != dict(leaves(basis.layout)):
+                raise ValueError(
+                    f"the basis was fitted on {dict(leaves(basis.layout))}, not {dict(leaves(self.layout))}"
+                )
+            self.layout = basis.layout
 
     def __call__(self, obs: Any) -> np.ndarray:
         return self.basis.snapshot()(flatten(obs, self.layout)[None])[0]

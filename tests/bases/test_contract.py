@@ -53,10 +53,18 @@ def test_a_row_does_not_depend_on_its_batch(basis, obs):
     close(basis(obs.repeat(385, 1))[-26:], features)
 
 
+def test_the_snapshot_follows_a_new_state(name, basis, obs):
+    other = MAKERS[name]().fit(data_for(basis.discrete)[:1_400]) if name != "large" else fitted("knn")
+    basis.snapshot()(obs[:1].numpy())
+    basis.load_state_dict(other.state_dict())
+    close(torch.from_numpy(basis.snapshot()(obs[:16].numpy())), other(obs[:16].double()))
+
+
 @pytest.mark.parametrize("distance", [1e3, 1e30])
 def test_far_query_is_finite_and_not_zero(basis, obs, distance):
     features = basis(obs[:2] + distance)
     assert features.isfinite().all()
+    assert np.isfinite(basis.snapshot()(obs[:2].numpy() + distance)).all()
     assert (features.abs().amax(1) > 1e-3).all()
 
 

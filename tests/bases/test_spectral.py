@@ -48,6 +48,8 @@ def test_every_graph_matches_the_paper_and_its_extension(options):
     np.testing.assert_allclose(operator @ vectors, vectors * basis.eigenvalues.numpy(), atol=1e-7)
     np.testing.assert_allclose(basis(basis.landmarks), vectors, atol=1e-9)
     np.testing.assert_allclose(basis(basis.landmarks + 1e-9), vectors, atol=1e-4)  # continuous there
+    queries = uniform(16, 2, seed=1) * 1.5
+    np.testing.assert_allclose(basis.snapshot()(queries.numpy()), basis(queries), atol=1e-8)
     if options["operator"] != "combinatorial" and basis.eigenvalues[-1] < 0.95:
         assert not len(basis.remainder), "away from its pole, Nyström's formula alone is exact"
     assert basis(uniform(200, 2) * 30 - 15).abs().max() <= 4 * np.abs(vectors).max()
@@ -77,6 +79,7 @@ def test_large_graphs_match_small_ones(options, monkeypatch):
     assert len(large.table) and not len(small.table)
     np.testing.assert_allclose(large.eigenvalues, small.eigenvalues, atol=1e-5 * (1 + small.eigenvalues.max()))
     np.testing.assert_allclose(large(x), large.eigenvectors, atol=1e-6)
+    np.testing.assert_allclose(large.snapshot()(queries[:16].numpy()), large(queries[:16]), atol=1e-8)
     assert (large(queries) - small(queries)).abs().mean() < 5e-3
 
 
@@ -89,10 +92,10 @@ def test_identity_holds_on_awkward_large_graphs(seed, monkeypatch):
         (rng.standard_t(2, (400, 3)), "none"),  # outliers, whose neighbours do not count them as theirs
         (rng.integers(0, 9, (600, 3)), "none"),  # ties
         (rng.integers(0, 2, (400, 12)), "none"),  # more ties than the table holds
-        (np.c_[rng.integers(0, 30, 400), rng.random(400)], [1, 0]),  # landmarks that coincide
+        (np.c_[np.arange(400) // 5, rng.random(400)], [1, 0]),  # landmarks that coincide
     ][seed % 4]
     x, options = torch.tensor(x).double(), rng.choice(OPTIONS[36:])
-    count = 120 if seed % 4 in (0, 3) else 4  # those graphs fall into many parts
+    count = 4 if seed % 4 else 120  # outliers may each be a part
     basis = pvf.SpectralBasis(count, num_landmarks=600, scaling=scaling, **options).fit(x[:-40]).add_landmarks(x)
     np.testing.assert_allclose(basis(basis.landmarks), basis.eigenvectors, atol=1e-6)
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchpvf import limits
-from torchpvf.data.layout import Layout
+from torchpvf.data.layout import Layout, leading_shape
 from torchpvf.data.rows import as_numbers, distinct_rows
 from torchpvf.data.transitions import Transitions
 from torchpvf.fitted import Fitted
@@ -71,11 +71,13 @@ class Basis(Fitted):
     roughness: Tensor
     max_features = limits.FEATURES.most
     _inferred: ClassVar[bool] = True  # the library's bases store their own shape and roughness
-    _block_rows, _stated_features = 1024, 0
+    _forward_rows: ClassVar[Callable[..., Tensor]]  # `forward` as it was written
+    _block_rows, _stated_features, _any_width = 1024, 0, False
 
     def __init_subclass__(cls, *, inferred: bool = True) -> None:
         if not hasattr(cls.forward, "adapted"):
-            cls.forward, cls._inferred = _for_any_input(cls.forward, inferred), inferred  # type: ignore[method-assign]
+            cls._forward_rows, cls._inferred = cls.forward, inferred
+            cls.forward = _for_any_input(cls.forward, inferred)
         if not hasattr(cls.fit, "adapted"):
             cls.fit = _then_infer(cls.fit)  # type: ignore[method-assign]
 
@@ -84,11 +86,9 @@ class Basis(Fitted):
 
     @property
     def num_features(self) -> int:
-        stated = self._stated_features or getattr(self.options, "num_features", None)
-        if stated and not self.fitted:
-            return int(stated)
-        self.require_fitted()
-        return len(self.roughness)
+        if not (count := Basis.planned_features(self, 0)):
+            self.require_fitted()
+        return count
 
     @num_features.setter
     def num_features(self, count: int) -> None:
@@ -121,13 +121,14 @@ class Basis(Fitted):
 
     def planned_features(self, width: int) -> int:
         """The number of features that the fit gave or the settings demand; 0 if the data will decide."""
-        stated = self._stated_features or getattr(self.options, "num_features", None)
-        return self.num_features if stated or self.fitted else 0
+        return len(self.roughness) or self._stated_features or getattr(self.options, "num_features", None) or 0
 
     def check_width(self, width: int) -> None:
         """Refuse observations that this basis cannot take, before any data is gathered."""
         if self.fitted and width != math.prod(self.obs_shape):
             raise ValueError(f"the basis was fitted on observations of shape {self.obs_shape}, not {width}")
+        if not (self._any_width or self._inferred):
+            limits.OBSERVATION_WIDTH.check(width)
         limits.FEATURES.check(self.planned_features(width))
 
     def prepare(self, width: int) -> None:
@@ -161,29 +162,15 @@ class Basis(Fitted):
         """
         return self._through_torch
 
-    def rows(self, obs: Array) -> tuple[Array, tuple[int, ...]]:
+    def flat_rows(self, obs: Array) -> tuple[Array, tuple[int, ...]]:
         """``obs`` as ``(n, width)``, and its leading shape."""
         shape = self.obs_shape
-        width = math.prod(shape)
-        if obs.ndim == 2 and len(shape) < 2 and obs.shape[1] == width:
+        if obs.ndim == 2 and len(shape) < 2 and obs.shape[1] == math.prod(shape):
             return obs, obs.shape[:1]
-        if shape and obs.shape[-len(shape) :] == shape:
-            lead = obs.shape[: -len(shape)]
-        elif obs.ndim >= (1 if shape else 2) and obs.shape[-1] == width:
-            lead = obs.shape[:-1]
-        elif not shape:
-            lead = obs.shape
-        else:
-            raise ValueError(f"obs has shape {tuple(obs.shape)}; the basis expects it to end in {shape}")
-        return obs.reshape(-1, width), lead
+        lead = leading_shape(tuple(obs.shape), shape)
+        return obs.reshape(-1, math.prod(shape)), lead
 
-    _rows = rows
-
-    def _features(self, rows: Tensor) -> Tensor:
-        return self(rows)  # type: ignore[no-any-return, unused-ignore]
-
-    def features_of(self, rows: np.ndarray) -> np.ndarray:
-        return self.snapshot()(rows)
+    rows = flat_rows
 
     def _migrate(self, saved: dict[str, Any], state: dict[str, Any], prefix: str) -> None:
         if not self._inferred and hasattr(self, "norms"):  # format 1 did not keep a spectrum's
@@ -194,17 +181,18 @@ class Basis(Fitted):
 
     def _through_torch(self, rows: np.ndarray) -> np.ndarray:
         with torch.inference_mode():
-            return self.forward(torch.as_tensor(rows, dtype=torch.float64, device=self.device)).cpu().numpy()
+            obs = torch.as_tensor(rows, dtype=torch.float64, device=self.device)
+            whole = len(rows) <= self._block_rows and not self._inferred
+            return (self._forward_rows(obs) if whole else self.forward(obs)).cpu().numpy()
 
     @torch.no_grad()
     def _infer(self, sample: Sample, *, real: bool = True) -> None:
         """Try ``forward`` on some states. Each feature's penalty is its mean square, so that units do not matter."""
-        forward = type(self).forward.__wrapped__  # type: ignore[attr-defined]
         rows = sample.states[:: len(sample.states) // 1024 + 1].to(self.device)
         try:
-            features, single = forward(self, rows.double()), False
+            features, single = self._forward_rows(rows.double()), False
         except RuntimeError:  # as from a product with float32 weights
-            features, single = forward(self, rows.float()), True
+            features, single = self._forward_rows(rows.float()), True
         if not isinstance(features, Tensor) or features.shape[:-1] != (len(rows),):
             found = tuple(features.shape) if isinstance(features, Tensor) else type(features).__name__
             raise ValueError(f"forward must map {tuple(rows.shape)} to a tensor ({len(rows)}, features), not {found}")
@@ -222,7 +210,7 @@ def _for_any_input(forward: Callable[..., Tensor], inferred: bool) -> Any:
     def adapted(self: Basis, obs: Any) -> Tensor:
         if inferred and not (self.fitted and type(self).forward is adapted):  # no shape yet, or called by `super`
             return forward(self, self._tensor(obs))
-        rows, lead = self.rows(self._tensor(obs))
+        rows, lead = self.flat_rows(self._tensor(obs))
         dtype, step = rows.dtype if rows.is_floating_point() else torch.get_default_dtype(), self._block_rows
         if inferred:
             rows = rows.float() if self.facts["float32"] else rows.double()
@@ -258,9 +246,7 @@ def rank_roughness(count: int) -> Tensor:
     return (torch.arange(1, count + 1, dtype=torch.float64) / 20) ** RANK_POWER
 
 
-def require_states(available: int, needed: int, name: str = "num_features") -> None:
+def require_states(available: int, needed: int) -> None:
     if available < needed:
-        raise TooFewStatesError(
-            f"{name}={needed} needs {needed} distinct states, but the data has {available}; "
-            "ask for fewer or give more data"
-        )
+        problem = f"num_features={needed} needs {needed} distinct states, but the data has {available}"
+        raise TooFewStatesError(f"{problem}; ask for fewer or give more data")

@@ -35,10 +35,6 @@ class BoxBasis(Basis):
         if options.num_features and getattr(options, size_option) is not None:
             raise ValueError(f"{size_option} and num_features both set the width; give one of them")
 
-    def check_width(self, width: int) -> None:
-        limits.OBSERVATION_WIDTH.check(width)
-        super().check_width(width)
-
     def _fit_box(self, sample: Sample) -> tuple[Tensor, Tensor]:
         states, options = sample.states.double(), self.options
         limits.OBSERVATION_WIDTH.check(states.shape[1])

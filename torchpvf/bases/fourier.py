@@ -1,7 +1,6 @@
 """The Fourier cosine basis."""
 
 import math
-from dataclasses import KW_ONLY
 from typing import Any, Self
 
 from torch import Tensor
@@ -11,8 +10,7 @@ from torchpvf.bases.box import DEFAULT_COUNT, BoxBasis, BoxOptions
 from torchpvf.options import Natural, takes
 
 
-class FourierOptions(BoxOptions):
-    _: KW_ONLY
+class FourierOptions(BoxOptions, kw_only=True):
     order: Natural | None = None
 
 

@@ -28,6 +28,7 @@ class GraphBasis(Basis, inferred=False):
     options: GraphOptions
     landmarks: Tensor
     values: Tensor
+    _snapshot: Snapshot | None
 
     def __init__(self, options: GraphOptions, *buffers: str) -> None:
         super().__init__("values", *landmark_graph.FRAME, *landmark_graph.STORED, *nystrom.STORED, *buffers)
@@ -43,13 +44,9 @@ class GraphBasis(Basis, inferred=False):
     def needs_random_walk(self) -> bool:
         return isinstance(self.options.rule(), Moves)
 
-    def check_width(self, width: int) -> None:
-        limits.OBSERVATION_WIDTH.check(width)
-        super().check_width(width)
-
     def coverage(self, obs: Tensor) -> float:
         """The share of states that are no farther from a landmark than it is from its k-th neighbour."""
-        points = self.graph.frame.embed(self.rows(obs)[0].to(self.device))
+        points = self.graph.frame.embed(self.flat_rows(obs)[0].to(self.device))
         cell = self.graph.cells(points)
         near = (points - self.graph.points[cell]).square().sum(1) <= self.graph.spacing.median()
         return float(near.double().mean())
@@ -96,9 +93,9 @@ class GraphBasis(Basis, inferred=False):
     def _restore(self) -> None:
         buffers = dict(self.named_buffers(recurse=False, remove_duplicate=False))
         self.graph = LandmarkGraph.restore(self.options, self.facts["graph"], buffers)
-        self._nystrom = nystrom.Nystrom.restore(self.graph, self._gain(), buffers)
+        self._nystrom = nystrom.Nystrom(self.graph, self._gain(), *(buffers[name] for name in nystrom.STORED))
         self._nystrom32, self._block_rows = self._nystrom.in_float32(), self._nystrom.block_rows
-        self._snapshot: Snapshot | None = None
+        self._snapshot = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_snapshot": None}  # a copy of a view would be a copy of the data

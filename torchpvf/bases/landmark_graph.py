@@ -91,9 +91,8 @@ class LandmarkGraph:
     def __post_init__(self) -> None:
         self.locator = Locator(self.anchors if len(self.anchors) else self.points)
         # Coordinates, spacing and reach, with a last row for the table's padding, far away.
-        self.packed = pad(
-            torch.cat([self.points, self.spacing[:, None], self.reach[:, None]], 1), (0, 0, 0, 1), value=1
-        )
+        packed = torch.column_stack([self.points, self.spacing, self.reach])
+        self.packed = pad(packed, (0, 0, 0, 1), value=1)
         self.packed[-1, :-2] = 1e100
         self.around: Tensor | None = None  # each landmark's `_surroundings`, which speed up `links`
         self._relative = False
@@ -140,10 +139,8 @@ class LandmarkGraph:
         spacing, reach = affinity.local_scales(nearest, k)
         typical = float(spacing.median())
         lengths = options.radius**2 if options.radius else typical, options.bandwidth or BANDWIDTH * typical
-        spec, pairs = (
-            GraphSpec(edges, options.weights, options.symmetrize, k, *lengths),
-            Pairs(distances, spacing, reach),
-        )
+        spec = GraphSpec(edges, options.weights, options.symmetrize, k, *lengths)
+        pairs = Pairs(distances, spacing, reach)
         if isinstance(edges, Radius) and len(table):
             directed, table = edges.among(locator, pairs, table, spec)
         else:

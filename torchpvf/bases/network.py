@@ -15,6 +15,10 @@ SHORT = 16
 class Network(nn.Module):
     """From observations ``(n, *obs_shape)`` to the last hidden layer. ``initialize`` or a state dict sizes it."""
 
+    center: Tensor
+    factor: Tensor
+    waves: Tensor
+
     def __init__(self, encoder: nn.Module | None) -> None:
         super().__init__()
         self.encoder = copy.deepcopy(encoder)

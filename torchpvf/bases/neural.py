@@ -53,6 +53,7 @@ class NeuralLaplacianBasis(Basis, inferred=False):
     options: NeuralOptions
     readout: Tensor
     eigenvalues: Tensor
+    _any_width = True
 
     @takes(NeuralOptions)
     def __init__(self, options: NeuralOptions) -> None:

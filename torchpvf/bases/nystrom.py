@@ -1,6 +1,6 @@
 """The Nyström extension of functions on a landmark graph."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -89,10 +89,6 @@ class Nystrom:
             else:
                 nystrom = replace(nystrom, remainder=values - found)
         return {**graph.buffers(), "values": values, **{name: getattr(nystrom, name) for name in STORED}}
-
-    @classmethod
-    def restore(cls, graph: LandmarkGraph, gain: DegreeGain | None, buffers: Mapping[str, Tensor]) -> Self:
-        return cls(graph, gain, *(buffers[name] for name in STORED))
 
     @property
     def block_rows(self) -> int:

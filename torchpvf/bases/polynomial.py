@@ -1,7 +1,6 @@
 """The polynomial basis."""
 
 import math
-from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import torch
@@ -12,8 +11,7 @@ from torchpvf.bases.box import BoxBasis, BoxOptions
 from torchpvf.options import Natural, takes
 
 
-class PolynomialOptions(BoxOptions):
-    _: KW_ONLY
+class PolynomialOptions(BoxOptions, kw_only=True):
     degree: Natural | None = None
 
     def count(self, width: int) -> int:

@@ -1,6 +1,5 @@
 """Gaussian radial basis functions."""
 
-from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import numpy as np
@@ -15,8 +14,7 @@ from torchpvf.graph.neighbors import Locator, squared_distances
 from torchpvf.options import Count, Natural, Positive, takes
 
 
-class RBFOptions(BoxOptions):
-    _: KW_ONLY
+class RBFOptions(BoxOptions, kw_only=True):
     centers_per_dim: Count | None = None
     sigma: Positive | None = None
     seed: Natural = 0

@@ -111,7 +111,7 @@ class SpectralBasis(GraphBasis):
         self.require_fitted()
         if self.needs_random_walk:
             raise ValueError("add_landmarks needs a graph of distances; with edges='transitions', call fit")
-        sample = Sample.of(torch.cat([self.landmarks, self.rows(Sample.of(states).states)[0].to(self.landmarks)]))
+        sample = Sample.of(torch.cat([self.landmarks, self.flat_rows(Sample.of(states).states)[0].to(self.landmarks)]))
         frame, landmarks = self.graph.frame, sample.states.to(self.device)
         new = landmarks[len(self.landmarks) :]
         if not len(new):

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchpvf import limits
 from torchpvf.bases.base import Basis, Sample
 from torchpvf.data.rows import refuse_rows
 from torchpvf.graph.modes import is_concrete
@@ -26,16 +25,12 @@ class TableBasis(Basis):
     def complete(self) -> bool:
         return self.num_features >= len(self.states) and not self._inferred
 
-    def check_width(self, width: int) -> None:
-        limits.OBSERVATION_WIDTH.check(width)
-        super().check_width(width)
-
     def coverage(self, obs: Tensor) -> float:
         return float((self.index(obs.to(self.device)) < len(self.states)).double().mean())
 
     def index(self, obs: Any) -> Tensor:
         """Each state's row in ``states``, with the leading shape of ``obs``."""
-        rows, lead = self.rows(self._tensor(obs))
+        rows, lead = self.flat_rows(self._tensor(obs))
         return self._lookup(rows).reshape(lead)
 
     def _sorted_states(self, sample: Sample) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ from torchpvf import limits
 from torchpvf.bases.base import Sample, rank_roughness, require_states
 from torchpvf.bases.state_table import TableBasis
 from torchpvf.data.rows import as_numbers
-from torchpvf.graph import cuts, sparse
+from torchpvf.graph import sparse
 from torchpvf.graph.laplacian import OperatorLike, operator_of, smoothest, warn_of_parts
 from torchpvf.options import Count, Options, takes
 
@@ -87,16 +87,19 @@ class TabularSpectralBasis(TableBasis, inferred=False):
     def split(self, *features: int) -> Tensor:
         """Number the states ``(n,)`` by the signs of these eigenfunctions; by default the second (1)."""
         self.require_fitted()
-        return cuts.sign_regions(self.eigenvectors[:, list(features or (1,))])
+        return (self.eigenvectors[:, list(features or (1,))] > 1e-9).unique(dim=0, return_inverse=True)[1]
 
     def cheeger_ratio(self, inside: Any) -> float:
         """The cut between the states of the mask ``inside`` and the rest, over the smaller volume."""
         self.require_fitted()
-        rows, columns = self.edges[:2].round().long()
+        (rows, columns), weights = self.edges[:2].round().long(), self.edges[2]
         mask = torch.as_tensor(inside, device=self.device).bool()
         if mask.shape != (len(self.states),):
             raise ValueError(f"inside must be a mask over the {len(self.states)} states")
-        return cuts.cheeger_ratio(sparse.from_entries(rows, columns, self.edges[2], len(mask)), mask)
+        volume = torch.minimum(weights[mask[rows]].sum(), weights[~mask[rows]].sum())
+        if volume == 0:
+            raise ValueError("inside must hold some of the graph's states, but not all")
+        return float(weights[mask[rows] & ~mask[columns]].sum() / volume)
 
     def fit(self, data: Any) -> Self:
         sample = Sample.of(data)

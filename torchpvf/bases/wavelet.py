@@ -1,6 +1,5 @@
 """The multiscale basis."""
 
-from dataclasses import KW_ONLY
 from typing import Annotated, Any, Self
 
 from pydantic import Field
@@ -17,8 +16,7 @@ from torchpvf.graph.wavelets import diffusion_wavelets
 from torchpvf.options import takes
 
 
-class WaveletOptions(GraphOptions):
-    _: KW_ONLY
+class WaveletOptions(GraphOptions, kw_only=True):
     edges: EdgesLike = "knn"
     operator: OperatorLike = "combinatorial"
     precision: Annotated[float, Field(gt=0, lt=1)] = 0.75

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchpvf import limits
 from torchpvf.graph import sparse
+from torchpvf.graph.modes import is_concrete
 from torchpvf.graph.neighbors import Locator, kth_smallest
 
 Weights = Literal["binary", "gaussian", "self_tuning"]
@@ -122,7 +123,9 @@ EdgesLike = Literal["full", "knn", "radius", "transitions"] | Edges
 
 
 def _within(distances: Tensor, limit: Tensor) -> Tensor:
-    return (limit - distances).sign_().add_(1).clamp_max(1)  # several times faster than casting a comparison
+    """1 or 0. Written straight into floats, the comparison is vectorised."""
+    eager = is_concrete(distances)
+    return torch.le(distances, limit, out=torch.empty_like(distances)) if eager else (distances <= limit).to(distances)
 
 
 def local_scales(nearest: Tensor, num_neighbors: int) -> tuple[Tensor, Tensor]:
