@@ -218,3 +218,8 @@ def test_rewards_in_arrays_and_observations_that_change_type():
 
     data = pvf.collect(lambda: Faulty(mixed, lambda out: ([0], {})), 20, policy=lambda obs: 1)
     assert (data.reward == 2).all() and (data.obs[1] == data.next_obs[0]).all() and data.obs[1] % 1 != 0
+
+
+def test_copies_may_differ_in_the_form_of_their_rewards():
+    data = pvf.collect(lambda: Faulty(lambda out: (out[0], np.ones(1) if out[0] > 2 else 1, *out[2:])), num_episodes=4)
+    assert data.reward.unique().tolist() == [1]
