@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -76,6 +77,19 @@ def growth(args: argparse.Namespace) -> None:
         )
 
 
+def one_state() -> None:
+    """The delay of the layer and of the snapshot that acting uses."""
+    data, rows = {False: pvf.collect("CartPole-v1", 2_500), True: pvf.collect("torchpvf/FourRooms-v0", 2_500)}, []
+    bases = {name: cls(**({"num_steps": 1} if name == "neural" else {})) for name, cls in BASES.items()}
+    bases["spectral, k-NN on 2,000 landmarks"] = pvf.SpectralBasis(50, num_landmarks=2_000, num_neighbors=15)
+    bases["spectral, self-tuning k-NN"] = pvf.SpectralBasis(50, edges="knn", weights="self_tuning")
+    for name, basis in bases.items():
+        obs = data[basis.discrete].obs[:1]
+        timed = partial(basis.fit(data[basis.discrete]), obs), partial(basis.snapshot(), obs.numpy())
+        rows.append([name, basis.num_features, *(duration(seconds(call, 0.2)) for call in timed)])
+    harness.table(["basis", "features", "the layer", "its snapshot"], rows)
+
+
 def calls(args: argparse.Namespace) -> None:
     large = 5_000 if args.quick else 100_000
     data = {False: pvf.collect("CartPole-v1", large), True: pvf.collect("torchpvf/FourRooms-v0", large)}
@@ -83,12 +97,10 @@ def calls(args: argparse.Namespace) -> None:
     for name, cls in BASES.items():
         some, basis = data[cls.discrete], cls(**({"num_steps": 10} if args.quick and name == "neural" else {}))
         fits = [seconds(lambda n=n, some=some, basis=basis: basis.fit(some[:n]), 0.1) for n in (2_000, large)]
-        queries = [seconds(lambda n=n, some=some, basis=basis: basis(some.obs[:n]), 0.1) for n in (1, large)]
+        queries = [seconds(partial(basis, some.obs), 0.1)]
         rows.append([name, basis.num_features, *map(duration, fits + queries)])
-    harness.table(
-        ["default basis", "features", "fit on 2,000", f"fit on {large:,}", "one query", f"{large:,} queries"], rows
-    )
-
+    harness.table(["default basis", "features", "fit on 2,000", f"fit on {large:,}", f"{large:,} queries"], rows)
+    one_state()
     agent, cartpole = pvf.train("CartPole-v1", 5_000), data[False]
     where, obs = plots.StateMap(cartpole[:5_000]), cartpole.obs.numpy()
     with tempfile.TemporaryDirectory() as name:

@@ -70,9 +70,10 @@ def forward(args: argparse.Namespace, width: int) -> list[list[str]]:
         time_queries(basis, queries),
         {name: peer(args, name, **inputs) for name in ("pydiffmap", "datafold", "ncut")},
     )
+    ours["one"] = seconds(partial(basis.snapshot(), np.asarray(queries[:1])), 0.3)
     one = {name: times["one"] for name, times in others.items()}
     return [
-        row(f"forward, one query, {width}-D", ours["one"], one, 3),
+        row(f"snapshot, one query, {width}-D", ours["one"], one, 3),
         row("the same, against the peers on this graph", ours["one"], {k: v for k, v in one.items() if k != "ncut"}, 3),
         row(
             f"forward, 100,000 queries, {width}-D",

@@ -145,3 +145,4 @@ def test_the_metric_the_graph_and_the_operator_can_be_replaced(tmp_path):
     pvf.save(basis, tmp_path / "basis.pt")
     with pytest.raises(ValueError, match="pass an object like the one it was fitted with"):
         pvf.load(tmp_path / "basis.pt")
+    assert torch.equal(pvf.load(tmp_path / "basis.pt", **parts)(queries), basis(queries))
