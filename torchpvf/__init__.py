@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from torchpvf.control.agent import LinearAgent
     from torchpvf.control.lspi import LSPIHead
     from torchpvf.control.q_learning import QLearningHead
-    from torchpvf.data.readers import read_transitions
+    from torchpvf.data.logs.read import read_transitions
     from torchpvf.data.rollouts import collect, evaluate
     from torchpvf.data.transitions import Transitions
     from torchpvf.exploration import Exploration
@@ -78,7 +78,7 @@ _HOMES = {  # of every name that is not a basis
     "export_onnx": "io",
     "fit_values": "regression.values",
     "load": "io",
-    "read_transitions": "data.readers",
+    "read_transitions": "data.logs.read",
     "save": "io",
     "spectral_distance": "bases.distance",
     "train": "runner",

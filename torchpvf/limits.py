@@ -35,3 +35,15 @@ TABLE_CELLS = Limit(
     "the table's rows × columns", 1_000_000_000, "train on a part of it, or shard it over several machines"
 )
 FILE_BYTES = Limit("the file's size in bytes", 8 << 30, "convert it to Parquet, or train on a part of it")
+
+# Logs pack by 3 to 30 times, and only a file of one repeated value by a thousand.
+UNPACKED_BYTES, UNPACKED_RATIO, BYTES_PER_ROW = 128 << 20, 200, 64
+
+
+def check_unpacked(size: int, packed: int, *, rows: int = 0) -> None:
+    """Refuse ``packed`` bytes that would become far too many in memory, where each row has a cost of its own."""
+    Limit(
+        f"the memory that {packed:,} bytes of it would unpack to",
+        max(UNPACKED_BYTES, UNPACKED_RATIO * packed),
+        "if the file is sound, save it without compression, or load it yourself and pass the DataFrame or arrays",
+    ).check(size + BYTES_PER_ROW * rows)

@@ -15,7 +15,7 @@ from lightning.pytorch import LightningModule
 from torchpvf import io
 from torchpvf.control.online import OnlineRPI
 from torchpvf.control.ranks import Ranks
-from torchpvf.data.readers import read_transitions
+from torchpvf.data.logs.read import read_transitions
 from torchpvf.data.rollouts import evaluate
 from torchpvf.files import write_text
 from torchpvf.training.folder import RunFolder

@@ -15,7 +15,7 @@ from torchpvf.control.explore import Exploration
 from torchpvf.control.online import OnlineRPI
 from torchpvf.control.rpi import RPI, OfflineRPI, default_basis_name
 from torchpvf.data.environments import EnvPool, make_env
-from torchpvf.data.readers import read_transitions
+from torchpvf.data.logs.read import read_transitions
 from torchpvf.data.spaces import Spaces
 from torchpvf.data.transitions import Transitions
 from torchpvf.options import build, refuse_unknown

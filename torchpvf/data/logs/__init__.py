@@ -1,0 +1,1 @@
+"""Reading logs: a source gives named columns, the columns get roles, and the rows are put in order and joined."""
