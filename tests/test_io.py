@@ -17,7 +17,7 @@ def test_agent_round_trip(cartpole_agent, cartpole, tmp_path):
     loaded = pvf.load(tmp_path / "agent.pt")
     assert torch.equal(loaded(cartpole.obs), cartpole_agent(cartpole.obs))
     assert (loaded.head.report, loaded.spaces) == (cartpole_agent.head.report, cartpole_agent.spaces)
-    assert torch.load(tmp_path / "agent.pt", weights_only=True)["version"] == 1
+    assert torch.load(tmp_path / "agent.pt", weights_only=True)["version"] == 2
 
 
 def test_a_failed_write_keeps_the_last_file(cartpole_agent, tmp_path, monkeypatch):
@@ -51,7 +51,7 @@ def test_bad_files_are_refused_and_nothing_is_run(cartpole_agent, tmp_path):
         (lambda: path.write_bytes(whole[:middle] + bytes(8) + whole[middle + 8 :]), "damaged"),
         (lambda: torch.save({"weight": torch.ones(2)}, path), "not written by torchpvf"),
         (lambda: torch.save({**content, "state": Trap(tmp_path / "ran")}, path), "not a torchpvf file"),
-        (lambda: torch.save({**content, "version": 2}, path), "newer format 2"),
+        (lambda: torch.save({**content, "version": 3}, path), "newer format 3"),
         (lambda: torch.save({**content, "state": {}}, path), "damaged"),
     ]:
         spoil()

@@ -4,14 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torchpvf.bases import Basis
+from torchpvf.bases import Basis, OneHotBasis
+from torchpvf.bases.tabular import COMPLETE
 from torchpvf.data.spaces import Spaces
 from torchpvf.data.transitions import Transitions
+from torchpvf.regression.pooling import held_out_errors
 
 # Parts, by their names in BASES, HEADS and EXPLORERS. A head brings its own learner.
 
 
 def basis_name(spaces: Spaces, data: Transitions | None = None) -> str:
+    """A table for states that are names. In a log, held-out error decides whether whole numbers are measurements.
+
+    It does so too for declared states that are too many for a complete table.
+    """
+    if spaces.discrete and data is not None and (spaces.inferred or len(data.index.states) > COMPLETE):
+        alone, pooled = held_out_errors(data)
+        return "spectral" if pooled < alone else "tabular"
     return "tabular" if spaces.discrete else "spectral"
 
 
@@ -26,6 +35,11 @@ def explorer_name(spaces: Spaces) -> str:
 def is_tabular(basis: Basis) -> bool:
     """Whether states recur, so that equal rows are merged and every row is solved on, in float64."""
     return basis.discrete
+
+
+def uncapped_features(basis: Basis, spaces: Spaces) -> int:
+    """The features that a basis will take whatever its ``max_features``, where its settings name no number."""
+    return (spaces.num_states or 0) if isinstance(basis, OneHotBasis) else 0
 
 
 # The loop
@@ -68,6 +82,12 @@ def novelty_share(basis: Basis, *, informed: bool, ended: bool) -> float:
 # Solvers
 
 EXACT_ITERATIONS = 30  # policy iteration that has not settled by then seldom does
+# Q-values have diverged if they leave the range of the possible returns by this many times its width. A sound linear
+# fit overshoots by less, and pessimism pushes only down.
+DIVERGED_ABOVE, DIVERGED_BELOW = 1.0, 3.0
+UNSETTLED_UNTRIED = 0.02  # of a table's actions: a few are always left, in states that are hard to reach
+UNSETTLED_REGRET, BOOTSTRAPS = 0.01, 4  # of the range of a table's values, as a mean over this many resamplings
+CHECK_EVERY = 5  # backups between tests for convergence, each of which is a pass over Q
 OLDEST = 0.05  # the first row's place in time, where the last one's is 1: early mistakes still count
 # The lookahead gets no share while the Bellman error is under the first of these times the advantages' spread
 # (as on CartPole), and all that it may have from the second (as on Acrobot).
@@ -98,13 +118,21 @@ class Backups:
         return not any(smoothing) and not self.action_caution
 
 
+TABLE = Backups(50_000, tolerance=1e-10, ridge=0, advantage_ridge=0)  # each backup is cheap, and exact
+
+
+def solves_table(basis: Basis, given: Mapping[str, Any]) -> bool:
+    """Whether the backups are plain value iteration; before the fit, whether they are unless the basis is cut."""
+    whole = basis.complete if basis.fitted else basis.discrete and not basis.planned_features(1)
+    return whole and replace(TABLE, **given).plain
+
+
 def backups(basis: Basis, size: float, given: Mapping[str, Any], *, warm: bool, offline: bool) -> Backups:
     """The settings for ``size`` rows, with those that the user has ``given``. ``warm``: from earlier Q-values."""
     if basis.discrete:  # states recur, so nothing that would leave a bias behind
-        table = replace(Backups(50_000, tolerance=1e-10, ridge=0, advantage_ridge=0), **given)
-        if basis.complete and table.plain:
-            return table
-        return replace(Backups(200 if warm else 2_000), **{**given, "recency": 0, "lookahead": 0})
+        if solves_table(basis, given):
+            return replace(TABLE, **given)
+        return replace(Backups(200 if warm else 2_000), **given)
     settings = Backups(
         min(max(round(6e6 / size), 2), 30) if warm else 300,  # very many rows only refine what fewer have found
         tolerance=1e-4,  # about float32's rounding of the sums

@@ -16,7 +16,7 @@ from torchpvf.files import PathLike, replacing
 from torchpvf.fitted import read_description
 from torchpvf.options import optional_import
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (*BASES.values(), *HEADS.values())}
 
 

@@ -64,8 +64,8 @@ def train(
         pool = None
         if not isinstance(env, Transitions):
             pool = stack.enter_context(closing(EnvPool(env, env_kwargs, action_bins)))
-        elif data is not None:
-            raise ValueError("data= is for training online; offline, join the logs with Transitions.concatenate")
+        elif data is not None or exploration is not None or env_kwargs:
+            raise ValueError("data, exploration and env_kwargs need an environment; Transitions.concatenate joins logs")
         else:
             data = env if action_bins is None else env.binned(action_bins)
         parts: dict[str, Any] = {"agent": agent, "basis": basis, "head": head, "exploration": exploration}

@@ -29,7 +29,10 @@ def assemble(
     spaces, experience = source.spaces, None
     if agent is not None and agent.fitted:
         if pool is not None:
+            asked = pool.spaces
             pool.adopt(agent.spaces, "the agent")
+            if asked.action_low and asked.action_table not in (None, agent.spaces.action_table):
+                raise ValueError("action_bins differs from the agent's own actions, which it keeps; leave it out")
         spaces, experience = pool.spaces if pool else agent.spaces, agent.experience
     head = HEADS[defaults.head_name(spaces)]() if head is None else head
     spaces = spaces.binned() if getattr(head, "enumerates", False) else spaces

@@ -11,7 +11,6 @@ from torchpvf.control.targets import lambda_returns, pessimism
 from torchpvf.models.effects import modelled_advantages
 from torchpvf.regression.ridge import ActionRidge, state_ridge
 
-CHECK_EVERY = 5  # backups between tests for convergence, each of which is a pass over Q and an exchange between ranks
 NEGLIGIBLE = 0.005  # a trace is followed until it has decayed to this
 
 
@@ -78,7 +77,7 @@ def fitted_q_iteration(problem: Problem, settings: defaults.Backups) -> Solution
         offset = float(batch.mean(returns))
         weight = ridge.solve(returns.sub_(offset))
         before, q = q, batch.features.times(weight).add_(offset)
-        if iteration % CHECK_EVERY and iteration < settings.max_iterations:
+        if iteration % defaults.CHECK_EVERY and iteration < settings.max_iterations:
             continue
         moved, top, minus_bottom = batch.max(torch.stack([(q - before).abs_().max(), q.max(), -q.min()]))
         if moved <= settings.tolerance * (top + minus_bottom):

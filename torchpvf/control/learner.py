@@ -1,5 +1,6 @@
 """The learn phase for Q-values: refit the basis, then solve on it."""
 
+import copy
 import warnings
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,9 @@ from torchpvf import defaults
 from torchpvf.bases.base import TooFewStatesError
 from torchpvf.control.head import Task
 from torchpvf.control.policies import Greedy
+from torchpvf.control.settling import expected_regret, untried_share
 from torchpvf.control.solution import Problem
+from torchpvf.control.table import Table
 from torchpvf.data.transitions import Transitions
 from torchpvf.graph.laplacian import DisconnectedGraphWarning
 from torchpvf.regression.batch import Batch
@@ -29,6 +32,9 @@ SOLVER_SCALARS = ("bellman_error", "policy_change", "iterations")
 class QLearner:
     """Fits the basis anew as the data and the policy change, and solves from the last round's Q-values.
 
+    An agent that goes on without its experience is a prior, worth the rows that it was learned from. Until there
+    are as many new ones, its basis is kept, and each solution is blended with it in proportion.
+
     Attributes:
         informed: Whether the Q-values say anything about the task; ``None`` before there are any.
         ended: Whether any episode has terminated.
@@ -39,15 +45,20 @@ class QLearner:
         basis, spaces = agent.basis, task.spaces
         if spaces.continuous:
             raise ValueError(f"{type(head).__name__} needs enumerated actions; give action_bins")
-        limit = head.weight_limit(basis)
-        limit.check(basis.planned_features(spaces.obs_width) * len(spaces.labels))
+        head.check(basis)
+        limit, count = head.weight_limit(basis), basis.planned_features(spaces.obs_width)
+        limit.check((count or defaults.uncapped_features(basis, spaces)) * len(spaces.labels))
         basis.max_features = limit.most // len(spaces.labels)
         self.agent, self.head, self.gamma, self.keep_basis = agent, head, head.gamma, task.keep_basis
         adapts = basis.adapts and not task.keep_basis and head.sample_limit(basis)
         self.offline_rounds = defaults.OFFLINE_ROUNDS if adapts else 1
         self.informed: bool | None = agent.facts.get("informed", True) if task.going_on else None
-        self.ended, self._basis_notes = False, list[str]()
+        self.ended, self._offline, self._basis_notes = False, False, list[str]()
         self.batch: Batch | None = None
+        self._prior, self._prior_rows = None, 0
+        if self.informed:
+            self._prior_rows = agent.facts.get("rows") or sum(head.report.action_counts.values())
+            self._prior = copy.deepcopy(head) if len(agent.experience or ()) < self._prior_rows else None
 
     @property
     def needs_random_walk(self) -> bool:
@@ -60,36 +71,45 @@ class QLearner:
         agent, head, self.batch = self.agent, self.head, None
         if self.needs_random_walk and not offline and progress < defaults.RANDOM_WALK_SHARE:
             return {}
-        limit = head.sample_limit(agent.basis)
+        limit, size = head.sample_limit(agent.basis), int(ranks.sum(torch.tensor(len(data))))
+        informed, self.ended = offline or has_signal(data, ranks), bool(ranks.sum(data.terminated.sum()))
+        prior = self._prior if size < self._prior_rows or not informed else None
         working = data.sample(limit and ranks.share(limit), rng, 0.0 if offline else defaults.EARLIEST_SHARE)
-        start = None if self.informed is None else self._q_values(working.index.states)
+        start = self._q_values(working.index.states) if self.informed else None
         once = self.needs_random_walk or (offline and self.offline_rounds == 1)  # then the basis sees every row
-        if not self.keep_basis and not self._refit(data if once else working, ranks, last=progress >= 1):
+        if not (self.keep_basis or prior or self._refit(data if once else working, ranks, last=progress >= 1)):
             return {}
-        batch = self._solve(head.batch(agent.basis, working, ranks), start, offline)
-        size = int(ranks.sum(torch.tensor(len(data))))
+        batch = head.batch(agent.basis, working, ranks)
+        self._solve(batch, start, offline, prior)
         while offline and progress >= 1 and limit and limit < size:  # carry the solution over to ever more rows
             limit = size if 12 * limit > size else 6 * limit
             del batch  # before the next one is made
             batch = head.batch(agent.basis, data if limit == size else data.sample(ranks.share(limit), rng), ranks)
-            self._solve(batch, batch.features.times(head.weight).add_(head.bias), offline)
-        self.batch, self.ended = None if offline else batch, bool(ranks.sum(data.terminated.sum()))
-        self.informed = offline or has_signal(data, ranks)
-        agent.bind(data.spaces, informed=self.informed, keep_basis=self.keep_basis)
+            self._solve(batch, batch.features.times(head.weight).double().add_(head.bias), offline, prior)
+        if prior is not None:
+            head.blend(prior, 1 - size / self._prior_rows if informed else 1.0)
+        self.batch, self.informed, self._offline = None if offline else batch, informed or prior is not None, offline
+        rows = self._prior_rows if prior else size
+        agent.bind(data.spaces, informed=self.informed, keep_basis=self.keep_basis, rows=rows)
         scalars = {f"solver/{name}": head.facts["report"][name] for name in SOLVER_SCALARS}
         scalars |= {"basis/num_features": agent.basis.num_features, "model/error": head.facts["model_error"]}
         return {tag: value for tag, value in scalars.items() if value is not None}
 
     @torch.no_grad()
     def _q_values(self, states: Tensor) -> Tensor:
-        if not self.informed:  # they hold only rounding and the penalty's pull
-            return self.head.bias.new_zeros(len(states), len(self.head.bias))
         return self.agent.basis.approximate(states.to(self.head.device), self.head.weight) + self.head.bias
 
-    def _solve(self, batch: Batch, start: Tensor | None, offline: bool) -> Batch:
-        start = start if start is None or batch.seen.all() else start[:, batch.seen]
-        self.head.fit(Problem(batch, Greedy(), self.gamma, start, offline))
-        return batch
+    def _solve(self, batch: Batch, start: Tensor | None, offline: bool, prior: "LinearHead | None") -> None:
+        if start is not None:
+            start = start if batch.seen.all() else start[:, batch.seen]
+        elif self.informed is not None:  # the last Q-values held only rounding: start from the return nearest zero
+            start = torch.zeros_like(batch.counts, dtype=torch.float64).clamp_(*batch.value_bounds(self.gamma))
+        allowed = batch.allowed
+        if batch.basis.complete and prior is None:  # nothing is known of an untried action
+            table = Table(batch)
+            allowed = table.tried[table.row]
+        known = None if prior is None else lambda states: prior(batch.basis(states))[:, batch.seen]
+        self.head.fit(Problem(batch, Greedy(allowed), self.gamma, start, offline, known))
 
     def _refit(self, data: Transitions, ranks: Ranks, *, last: bool) -> bool:
         """Fit the basis on rank 0 and share it. Returns whether there is a basis to solve on."""
@@ -115,12 +135,34 @@ class QLearner:
         notes = []
         if missing := self.head.report.missing_actions:
             notes.append(f"the actions {missing} never occur in the data, and will never be chosen")
-        if not has_signal(data, ranks) and len(data.spaces.labels) > 1:
+        varied = ranks.max((data.next_obs != data.obs[0]).any().long())  # else it is a bandit
+        if not has_signal(data, ranks) and len(data.spaces.labels) > 1 and varied:
             notes.append(
-                "found nothing to learn from: no episode reached an end state and the reward never depended "
-                "on the state; gather more steps, or check the rewards"
+                "found nothing to learn from: the reward never depended on the state, and no end state made a "
+                "difference; more steps are needed, or other rewards"
+            )
+        elif defaults.is_tabular(self.agent.basis) and (reason := self._unsettled(data, ranks)):
+            notes.append(f"the policy has not settled: {reason}; more steps are needed")
+        if self.head.report.status == "diverged":
+            notes.append(
+                "the solver diverged: its Q-values were scaled back into their bounds, and its policy may be poor; "
+                "raise ridge, gather more steps, or try SpectralBasis() with LSPIHead()"
             )
         return notes + self._basis_notes
+
+    @torch.no_grad()
+    def _unsettled(self, data: Transitions, ranks: Ranks) -> str | None:
+        head, gamma = self.head, min(self.gamma, 1 - 1e-6)
+        batch = self.batch or head.batch(self.agent.basis, data, ranks)
+        if not self._offline and (share := untried_share(batch)) > defaults.UNSETTLED_UNTRIED:
+            return f"{share:.0%} of the actions in the states seen so far were never tried"
+        problem = Problem(batch, Greedy(), gamma, batch.features.times(head.weight).add_(head.bias)[:, batch.seen])
+        if (
+            batch.basis.complete
+            and (regret := expected_regret(problem.relative_to(batch.level(gamma)))) > defaults.UNSETTLED_REGRET
+        ):
+            return f"with the luck of other steps, another policy would be better by {regret:.0%} of the values' range"
+        return None
 
     def state_dict(self) -> dict[str, Any]:
         return {"agent": self.agent.state_dict(), "keep_basis": self.keep_basis, "informed": self.informed}
@@ -133,9 +175,10 @@ class QLearner:
 
 
 def has_signal(data: Transitions, ranks: Ranks) -> bool:
-    """Whether any state differs from another in what follows it: an ending, or another reward."""
+    """Whether any state differs from another in what follows it: another reward, or an ending that costs or saves."""
     action = data.action_index
     empty = torch.full((len(data.spaces.labels),), torch.inf, dtype=torch.float64)
     low = ranks.min(empty.scatter_reduce(0, action, data.reward, "amin"))
     high = ranks.max((-empty).scatter_reduce(0, action, data.reward, "amax"))
-    return bool(ranks.sum(data.terminated.sum()) > 0) or bool((high > low).any())
+    rewarded = ((low < 0) | (high > 0)).any()
+    return bool(ranks.sum(data.terminated.sum()) > 0 and rewarded) or bool((high > low).any())

@@ -1,6 +1,6 @@
 """Q-values that are linear in the features, for enumerated actions."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -12,6 +12,7 @@ from torchpvf.bases import Basis
 from torchpvf.control.head import Head, Task
 from torchpvf.control.learner import QLearner
 from torchpvf.control.solution import Problem, Report, Solution
+from torchpvf.control.table import Table
 from torchpvf.data.spaces import Spaces
 from torchpvf.data.transitions import Transitions
 from torchpvf.regression.batch import Batch
@@ -91,14 +92,24 @@ class LinearHead(Head):
         self.weight_limit(basis).check(basis.num_features * len(data.spaces.labels))
         return Batch(basis, data, self.precision(basis), ranks, merged=defaults.is_tabular(basis))
 
+    def level(self, problem: Problem) -> float:
+        """What is taken off the Q-values while solving, so that the policy does not depend on the rewards' offset."""
+        return problem.batch.level(problem.gamma)
+
+    def check(self, basis: Basis) -> None:
+        """Refuse settings that would have no effect on this basis."""
+
     def solve(self, problem: Problem) -> Solution:
         raise NotImplementedError
 
     @torch.no_grad()
     def fit(self, problem: Problem) -> Self:
         """Solve, and take on the solution. ``LinearAgent.fit`` is the usual way to call this."""
+        level = self.level(problem)
+        problem = problem.relative_to(level)
         batch, solution = problem.batch, self.solve(problem)
         q = batch.features.times(solution.weight).add_(solution.offset) if solution.q is None else solution.q
+        solution, q = _bounded(problem, *_untried_last(problem, solution, q))
         report = Report(solution.status, solution.iterations, solution.policy_change, problem.bellman_error(q))
         counts = list(zip(batch.spaces.labels, batch.action_counts.long().tolist(), strict=True))
         facts = {"report": {**asdict(report), "action_counts": counts}, "model_error": solution.model_error}
@@ -106,7 +117,7 @@ class LinearHead(Head):
         self.to(q.device)._store(
             {**facts, "gamma": problem.gamma, "settings": dict(solution.settings)},
             weight=solution.weight_for_all(batch.seen),
-            bias=solution.offset - margin * (~batch.seen).double(),
+            bias=level + solution.offset - margin * (~batch.seen).double(),
         )
         return self
 
@@ -114,6 +125,32 @@ class LinearHead(Head):
         """Move this ``share`` of the way to the Q-values of another head on the same basis."""
         weight, bias = self.weight.lerp(other.weight, share), self.bias.lerp(other.bias, share)
         self._store(self.facts, weight=weight, bias=bias)
+
+
+def _untried_last(problem: Problem, solution: Solution, q: Tensor) -> tuple[Solution, Tensor]:
+    """In a complete basis the data says nothing of an untried action, so whatever a solver made of it is replaced."""
+    if not problem.batch.basis.complete or problem.prior is not None:
+        return solution, q
+    table = Table(problem.batch)
+    values = table.mean(q)
+    best = values.argmax(1, keepdim=True)
+    if (table.tried.gather(1, best)[:, 0] | ~table.tried.any(1)).all():
+        return solution, q
+    values = table.untried_last(values)
+    return replace(solution, weight=table.weights(values), offset=0.0), values[table.row]
+
+
+def _bounded(problem: Problem, solution: Solution, q: Tensor) -> tuple[Solution, Tensor]:
+    """Values that lie far outside those of any return are scaled back inside, which keeps the policy, and reported."""
+    batch, (low, high) = problem.batch, problem.batch.value_bounds(problem.gamma)
+    least, most = float(batch.min(q.min())), float(batch.max(q.max()))
+    far = max((low - least) / defaults.DIVERGED_BELOW, (most - high) / defaults.DIVERGED_ABOVE) > high - low
+    if not far or low == high or problem.prior is not None:  # whose values need not be those of these rows
+        return solution, q
+    scale = (high - low) / (max(most, high) - min(least, low))
+    shift = low - scale * min(least, low)
+    weight, offset = scale * solution.weight, scale * solution.offset + shift
+    return replace(solution, weight=weight, offset=offset, status="diverged"), scale * q + shift
 
 
 def best_actions(q: np.ndarray, mask: np.ndarray | None) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Least-squares policy iteration."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, asdict, fields, replace
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 
@@ -15,6 +16,10 @@ from torchpvf.control.solution import Problem, Solution
 from torchpvf.control.table import value_iteration
 from torchpvf.graph.modes import working_dtype
 from torchpvf.options import Count, Fraction, NonNegative, Positive, takes
+
+
+CONTINUOUS_ONLY = ("recency", "lookahead", "max_samples")
+DAMPED_ONLY = ("advantage_ridge", "trace_decay", "trace_cut", "softness", "caution", "action_caution", *CONTINUOUS_ONLY)
 
 
 class LSPIOptions(HeadOptions):
@@ -32,6 +37,23 @@ class LSPIOptions(HeadOptions):
     recency: NonNegative | None = None
     lookahead: Fraction | None = None
     max_samples: Count = defaults.WORKING_SET
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.gamma == 1 and self.solver == "damped":
+            raise ValueError("gamma=1 needs solver='exact'; the damped solver takes gamma below 1")
+        if self.solver == "exact":
+            self.refuse(DAMPED_ONLY, "with solver='exact'; leave it out, or use solver='damped'")
+
+    def refuse(self, names: Iterable[str], reason: str) -> None:
+        for name in names:
+            if (value := getattr(self, name)) and value != getattr(LSPIOptions, name):
+                raise ValueError(f"{name}={value} would have no effect {reason}")
+
+
+def without_unused(options: Mapping[str, Any]) -> dict[str, Any]:
+    """A head's settings from a file of format 1, less those that its solver ignored."""
+    return {k: v for k, v in options.items() if options.get("solver") != "exact" or k not in DAMPED_ONLY}
 
 
 class LSPIHead(LinearHead):
@@ -62,7 +84,8 @@ class LSPIHead(LinearHead):
         max_samples: Damped: a round of training solves on this many transitions, drawn anew from all there
             are. Online, the first quarter is fixed. Offline, the solution is then refined on ever more, up to all.
 
-    Discrete states get no λ, softness or caution by default, and a complete basis gets no penalty either.
+    Discrete states get no λ, softness or caution by default, and a complete basis gets no penalty either. λ
+    follows only states that were visited once. A setting that the solver would ignore is refused.
 
     Attributes:
         weight, bias: ``(num_actions, num_features)`` and ``(num_actions,)``.
@@ -75,11 +98,31 @@ class LSPIHead(LinearHead):
     def __init__(self, options: LSPIOptions) -> None:
         super().__init__()
         self.options = options
-        if options.gamma == 1 and options.solver == "damped":
-            raise ValueError("gamma=1 needs solver='exact'; the damped solver takes gamma below 1")
+
+    def _migrate(self, saved: dict[str, Any], state: dict[str, Any], prefix: str) -> None:
+        saved["options"] = vars(LSPIOptions()) | without_unused(saved["options"])
+
+    def check(self, basis: Basis) -> None:
+        if defaults.is_tabular(basis):
+            unused = CONTINUOUS_ONLY if self.options.trace_decay else (*CONTINUOUS_ONLY, "trace_cut")
+            self.options.refuse(unused, "on discrete states; leave it out, or pass basis=SpectralBasis()")
 
     def weight_limit(self, basis: Basis) -> limits.Limit:
-        return limits.EXACT_WEIGHTS if self.options.solver == "exact" else limits.WEIGHTS
+        if self.options.solver == "exact":
+            return limits.EXACT_WEIGHTS
+        if defaults.solves_table(basis, self._given()):  # which needs no Gram matrices
+            return limits.WEIGHTS._replace(most=limits.FEATURES.most * limits.ACTIONS.most)
+        return limits.WEIGHTS
+
+    def level(self, problem: Problem) -> float:
+        if self.options.solver == "damped":
+            return super().level(problem)
+        low, high = problem.batch.value_bounds(problem.gamma)  # as published, unless an offset dwarfs the rest
+        return super().level(problem) if max(low, -high) > high - low else 0.0
+
+    def _given(self) -> dict[str, Any]:
+        names = (field.name for field in fields(defaults.Backups))
+        return {name: value for name in names if (value := getattr(self.options, name)) is not None}
 
     def sample_limit(self, basis: Basis) -> int | None:
         return None if self.options.solver == "exact" or defaults.is_tabular(basis) else self.options.max_samples
@@ -92,9 +135,7 @@ class LSPIHead(LinearHead):
         if options.solver == "exact":
             iterations, tolerance = options.max_iterations or defaults.EXACT_ITERATIONS, options.tolerance or 0.0
             return policy_iteration(problem, ridge=options.ridge, max_iterations=iterations, tolerance=tolerance)
-        names = (field.name for field in fields(defaults.Backups))
-        given = {name: value for name in names if (value := getattr(options, name)) is not None}
         warm = problem.start is not None
-        settings = defaults.backups(batch.basis, batch.size, given, warm=warm, offline=problem.offline)
+        settings = defaults.backups(batch.basis, batch.size, self._given(), warm=warm, offline=problem.offline)
         solver = value_iteration if settings.plain else fitted_q_iteration
         return replace(solver(problem, settings), settings=asdict(settings))

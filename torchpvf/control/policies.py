@@ -1,5 +1,6 @@
 """The policies that a solver can evaluate, as functions of the Q-values ``(M, A)`` at a batch's states."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,16 +19,26 @@ class Policy(Protocol):
 
 
 class Greedy:
-    """The best action. Evaluating it is control."""
+    """The best action, among those ``allowed`` ``(M, A)`` where any is. Evaluating it is control."""
+
+    def __init__(self, allowed: Tensor | None = None) -> None:
+        self.allowed = None if allowed is None else allowed | ~allowed.any(1, keepdim=True)
 
     def actions(self, q: Tensor) -> Tensor:
-        return q.max(1).indices
+        return self._open(q).max(1).indices
 
     def values(self, q: Tensor, softness: float = 0.0) -> Tensor:
-        return q.amax(1).lerp_(q.mean(1), softness) if softness else q.amax(1)
+        best = self._open(q).amax(1)
+        if not softness:
+            return best
+        mean = q.mean(1) if self.allowed is None else (q * self.allowed).sum(1) / self.allowed.sum(1)
+        return best.lerp_(mean, softness)
 
     def at(self, states: Tensor) -> "Greedy":
-        return self
+        return self if self.allowed is None else Greedy(self.allowed[states])
+
+    def _open(self, q: Tensor) -> Tensor:
+        return q if self.allowed is None else q.where(self.allowed, -math.inf)
 
 
 @dataclass(frozen=True)

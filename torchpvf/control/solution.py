@@ -1,7 +1,7 @@
 """What a solver is given, and what it returns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from torch import Tensor
@@ -10,7 +10,7 @@ from torchpvf.control.policies import Policy
 from torchpvf.control.targets import td_errors
 from torchpvf.regression.batch import Batch
 
-Status = Literal["converged", "cycle", "max_iterations"]
+Status = Literal["converged", "cycle", "max_iterations", "diverged"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Problem:
     Attributes:
         start: Q-values ``(M, A)`` to continue from.
         offline: Whether this is all the data there will be, so that no mistake can be found by trying it.
+        prior: From states to Q-values ``(n, A)`` that were learned elsewhere, for the actions that a table lacks.
     """
 
     batch: Batch
@@ -27,6 +28,13 @@ class Problem:
     gamma: float
     start: Tensor | None = None
     offline: bool = True
+    prior: Callable[[Tensor], Tensor] | None = None
+
+    def relative_to(self, level: float) -> "Problem":
+        """The same problem, with ``level`` taken off every Q-value."""
+        start, prior = None if self.start is None else self.start - level, self.prior
+        shifted = None if prior is None else lambda states: prior(states) - level
+        return replace(self, batch=self.batch.relative_to(level, self.gamma), start=start, prior=shifted)
 
     def td_errors(self, q: Tensor, v: Tensor) -> Tensor:
         batch = self.batch
@@ -62,8 +70,8 @@ class Report:
     """How a solve ended.
 
     Attributes:
-        status: ``"converged"``; ``"cycle"`` if policy iteration came back to an earlier policy; or
-            ``"max_iterations"``.
+        status: ``"converged"``; ``"cycle"`` if policy iteration came back to an earlier policy;
+            ``"max_iterations"``; or ``"diverged"`` if the values had to be scaled back into their bounds.
         policy_change: The share of greedy actions that the last iteration changed.
         bellman_error: The root mean square temporal-difference error, in units of reward.
         action_counts: Rows in the data for each action label.

@@ -1,41 +1,83 @@
-"""The damped solver when the basis can express any function of the states, so that each fit is exact."""
+"""Solving when the basis can express any function of the states, so that each fit is exact."""
 
 import torch
 from torch import Tensor
 
 from torchpvf import defaults
 from torchpvf.control.solution import Problem, Solution, Status
+from torchpvf.regression.batch import Batch
+
+
+class Table:
+    """A batch's sums over all ranks, with a row for each state of a ``TableBasis`` and a last one for unknown states.
+
+    Attributes:
+        row: ``(M,)`` of each of the batch's states.
+        counts, tried: How often each action was taken in each state, and whether it ever was.
+    """
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch, self.states, self.row = batch, batch.basis.states, batch.basis.index(batch.states)
+        self.counts = self.total(batch.counts)
+        self.tried = self.counts > 0
+
+    def total(self, columns: Tensor) -> Tensor:
+        return self.batch.sum(
+            columns.new_zeros(len(self.states) + 1, columns.shape[1]).index_add_(0, self.row, columns)
+        )
+
+    def mean(self, q: Tensor) -> Tensor:
+        return self.total(q) / self.total(torch.ones_like(q)).clamp_min(1)
+
+    def untried_last(self, q: Tensor) -> Tensor:
+        """With untried actions just below the state's worst, since the lower bound would dwarf the real values."""
+        known = q[self.tried]
+        worst = q.masked_fill(~self.tried, torch.inf).amin(1, keepdim=True).nan_to_num(posinf=float(known.min()))
+        return torch.where(self.tried, q, worst - 1e-3 * (float(known.abs().max()) or 1))
+
+    def weights(self, q: Tensor) -> Tensor:
+        """``(A, k)`` that give the Q-values ``q`` in a complete basis."""
+        basis, size = self.batch.basis, len(self.states)
+        weight = torch.linalg.solve(basis(self.states)[:, :size], q[:-1]).T
+        return torch.nn.functional.pad(weight, (0, basis.num_features - size))
 
 
 def value_iteration(problem: Problem, settings: defaults.Backups, *, optimistic: bool = False) -> Solution:
-    """Value iteration on the observed model, written in a complete ``TableBasis`` at the end.
+    """Value iteration on the observed model (Bellman, 1957), written in a complete basis at the end.
 
-    An action that was never tried in a state is ranked below those that were or, if ``optimistic``, far above.
+    An action that was never tried in a state has the prior's value if there is one. Else it is ranked below those
+    that were or, if ``optimistic``, far above.
     """
-    batch, gamma, basis = problem.batch, problem.gamma, problem.batch.basis
-    row = basis.index(batch.states)
+    batch, table = problem.batch, Table(problem.batch)
+    low, high = batch.value_bounds(problem.gamma)
+    untried = torch.full_like(table.counts, 3 * high if optimistic else low)
+    if problem.prior is not None:
+        untried[:-1] = problem.prior(table.states)
+    q, status, iterations, change = table_values(problem, table, untried, settings)
+    ranked = q if optimistic or problem.prior is not None else table.untried_last(q)
+    return Solution(table.weights(ranked), 0.0, status, iterations, change)
 
-    def total(columns: Tensor) -> Tensor:
-        """From the batch's states to the basis's, over all ranks. A last row gathers any unknown states."""
-        return batch.sum(columns.new_zeros(len(basis.states) + 1, batch.num_actions).index_add_(0, row, columns))
 
-    counts = total(batch.counts)
-    tried, (low, high) = counts > 0, batch.value_bounds(gamma)
-    counts, discount = counts.clamp_min(1), gamma * batch.alive
-    q = torch.zeros_like(counts)
-    if problem.start is not None:
-        q = total(problem.start) / total(torch.ones_like(problem.start)).clamp_min(1)
+def table_values(
+    problem: Problem, table: Table, untried: Tensor, settings: defaults.Backups
+) -> tuple[Tensor, Status, int, float]:
+    """The table's Q-values, and how the iteration ended, after how many backups, and with what change of policy."""
+    batch, gamma, row = problem.batch, problem.gamma, table.row
+    low, high = batch.value_bounds(gamma)
+    pair = row[batch.source] * batch.num_actions + batch.action
+    share = batch.weight / table.counts.view(-1)[pair]
+
+    def expected(values: Tensor) -> Tensor:
+        return batch.sum(values.new_zeros(untried.numel()).index_add_(0, pair, values)).view(untried.shape)
+
+    reward, carry = expected(share * batch.reward).where(table.tried, untried), gamma * batch.alive * share
+    q = torch.zeros_like(reward) if problem.start is None else table.mean(problem.start).clamp_(low, high)
+    tolerance = settings.tolerance * (max(high - low, abs(high)) or 1) * (1 - gamma)
     status: Status = "max_iterations"
-    for iteration in range(1, settings.max_iterations + 1):  # noqa: B007
-        returns = torch.addcmul(batch.reward, discount, problem.policy.values(q[row])[batch.target])
-        before, q = q, torch.where(tried, total(batch.tally(returns)) / counts, 3 * high if optimistic else low)
-        if (q - before).abs().max() <= settings.tolerance * (high - low) * (1 - gamma):
+    for iteration in range(1, settings.max_iterations + 1):
+        v = problem.policy.values(q.index_select(0, row))
+        before, q = q, expected(v.index_select(0, batch.target).mul_(carry)).add_(reward)
+        if iteration % defaults.CHECK_EVERY == 0 and (q - before).abs().max() <= tolerance:
             status = "converged"
             break
-    change = problem.policy_change(before[row], q[row])
-    if not optimistic:  # just below the state's worst, since the bound itself would dwarf the real values
-        worst = q.masked_fill(~tried, torch.inf).amin(1, keepdim=True).nan_to_num(posinf=float(q[tried].min()))
-        q = torch.where(tried, q, worst - 1e-3 * (float(q[tried].abs().max()) or 1))
-    weight = torch.linalg.solve(basis(basis.states)[:, : len(basis.states)], q[:-1]).T
-    weight = torch.nn.functional.pad(weight, (0, basis.num_features - len(basis.states)))
-    return Solution(weight, 0.0, status, iteration, change)
+    return q, status, iteration, problem.policy_change(before[row], q[row])

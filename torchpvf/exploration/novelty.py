@@ -15,7 +15,7 @@ from torchpvf.regression.ridge import state_ridge
 
 def novelty_weights(batch: Batch, gamma: float) -> Tensor:
     """Weights ``(actions, k)`` of Q-values whose reward is the root of the leverage: in a table, of 1 / visits."""
-    settings, problem = defaults.novelty_backups(batch.basis, batch.size), Problem(batch, Greedy(), gamma)
+    settings, problem = defaults.novelty_backups(batch.basis, batch.size), Problem(batch, Greedy(batch.allowed), gamma)
     if settings.plain:
         novelty = batch.taken(batch.counts).rsqrt()
         solution = value_iteration(replace(problem, batch=batch.rewarded(novelty)), settings, optimistic=True)

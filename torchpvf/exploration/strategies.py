@@ -43,6 +43,13 @@ class Exploration(Options):
     num_walks: Count | None = None
     walk_length: Count | None = None
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_walks and (self.epsilon not in (None, 1) or self.novelty or self.round_steps):
+            raise ValueError(
+                "num_walks takes uniformly random walks: epsilon, novelty and round_steps would be ignored"
+            )
+
     def settings(self) -> dict[str, Any]:
         return dict(vars(self))
 
@@ -50,7 +57,8 @@ class Exploration(Options):
         if self.num_walks:
             return self._random_walks(stage, self.num_walks, rng)
         learner, size = stage.learner, stage.round_steps(self.round_steps)
-        assert isinstance(learner, QLearner)
+        if not isinstance(learner, QLearner):
+            raise ValueError("Exploration needs enumerated actions; give action_bins, or leave exploration out")
         epsilon = defaults.epsilon(stage.earlier_steps + stage.steps) if self.epsilon is None else self.epsilon
         share = 0.0 if learner.batch is None else self.novelty
         if share is None:
@@ -60,7 +68,7 @@ class Exploration(Options):
         chances = np.where(seeks & (self.epsilon is None), defaults.NOVELTY_EPSILON, epsilon)
         pick = held_random_actions(
             _greedy(learner, seeks, rng),
-            chances if stage.agent.fitted else np.ones(4),
+            chances if learner.informed or seeks.any() or (stage.agent.fitted and self.novelty == 0) else np.ones(4),
             1 if learner.needs_random_walk else self.max_hold,
             len(stage.spaces.labels),
             rng,

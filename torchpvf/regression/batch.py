@@ -23,6 +23,7 @@ class Batch:
         source, target, action, reward, alive: ``(N,)``. ``alive`` is 0 where the episode terminated.
         repeats: ``(N,)`` how often each row occurred; 1 unless equal rows were ``merged``.
         weight: ``(N,)`` how much each row counts in the sums: as often as it occurred, unless reweighted.
+        allowed: ``(M, A)`` the actions that a mask has allowed in each state, if there are masks.
         action_counts: For every action of the agent, those that never occur too.
         sum, min, max: Combine a tensor with the same tensor of the other ranks, entry by entry.
     """
@@ -41,19 +42,35 @@ class Batch:
         self.source, self.target, action, reward, terminated = (c.to(device) for c in columns)
         self.states, self.weight = states.to(device), weight.to(device, dtype)
         self.repeats = self.weight
-        self.reward, self.alive = reward.to(dtype), (~terminated).to(dtype)
+        self._reward, self.reward, self.alive = reward, reward.to(dtype), (~terminated).to(dtype)
         self.action_counts = ranks.sum(action.bincount(self.weight.double(), len(data.spaces.labels)))
         self.seen = self.action_counts > 0
         self.action = action if self.seen.all() else (self.seen.cumsum(0) - 1)[action]
         self.num_actions, self.size = int(self.seen.sum()), float(self.action_counts.sum())
         self.pair = self.source * self.num_actions + self.action
+        self.allowed = None if data.mask is None else self._allowed(data)
         self.features = Features.cached(basis, self.states, basis.num_features, dtype)
+
+    def _allowed(self, data: Transitions) -> Tensor:
+        assert data.mask is not None and data.next_mask is not None
+        counts = torch.zeros(len(self.states), len(self.seen)).index_add_(0, data.index.source, data.mask.float())
+        counts.index_add_(0, data.index.target, (data.next_mask & ~data.terminated[:, None]).float())
+        return counts.to(self.seen.device)[:, self.seen] > 0
 
     def rewarded(self, reward: Tensor) -> "Batch":
         """The same moves with other rewards."""
         other = copy.copy(self)
-        other.reward = reward.to(self.dtype)
+        other._reward, other.reward = reward, reward.to(self.dtype)
         return other
+
+    def level(self, gamma: float) -> float:
+        """The one value that fits all rows best: the fixed point of a basis of one constant."""
+        lost = float(self.mean(1 - gamma * self.alive.double()))
+        return float(self.mean(self._reward)) / lost if lost else 0.0
+
+    def relative_to(self, level: float, gamma: float) -> "Batch":
+        """The same task with ``level`` taken off every policy's Q-values, so that an offset costs no digits."""
+        return self.rewarded(self._reward - level * (1 - gamma * self.alive.double()))
 
     def reweighted(self, weight: Tensor) -> "Batch":
         """The same rows with other weights ``(N,)``, scaled to the same total."""
@@ -111,9 +128,9 @@ class Batch:
         return torch.where(self.alive > 0, only[self.target], -1)
 
     def value_bounds(self, gamma: float) -> tuple[float, float]:
-        """No discounted return lies outside these."""
-        low, high = float(self.min(self.reward.min())), float(self.max(self.reward.max()))
-        return min(low, 0) / (1 - gamma), max(high, 0) / (1 - gamma)
+        """No discounted return lies outside these: each is a mean of last rewards and of others earned for ever."""
+        lasting = torch.where(self.alive > 0, self._reward / max(1 - gamma, 1e-12), self._reward)
+        return float(self.min(lasting.min())), float(self.max(lasting.max()))
 
     def policy_change(self, before: Tensor, after: Tensor) -> float:
         """The share of rows at whose next state two policies ``(M,)`` differ."""
