@@ -153,6 +153,8 @@ class QLearner:
     @torch.no_grad()
     def _unsettled(self, data: Transitions, ranks: Ranks) -> str | None:
         head, gamma = self.head, min(self.gamma, 1 - 1e-6)
+        if self._prior is not None and self.agent.facts["rows"] == self._prior_rows:  # these rows are not all it knows
+            return None
         batch = self.batch or head.batch(self.agent.basis, data, ranks)
         if not self._offline and (share := untried_share(batch)) > defaults.UNSETTLED_UNTRIED:
             return f"{share:.0%} of the actions in the states seen so far were never tried"
