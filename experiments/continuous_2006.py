@@ -98,7 +98,8 @@ def compare_defaults(args: argparse.Namespace) -> None:
         ("mountain_car", 300, "the paper's", {}),
         ("mountain_car", 300, "defaults", DEFAULTS),
     ]:
-        steps = lengths(task, changes, [30 if args.quick else walks], args)[:, 0]
+        walks = 30 if args.quick else walks
+        steps = lengths(task, changes, [walks], args)[:, 0]
         good = steps >= 2_850 if task == "pendulum" else steps < 125
         rows.append([task, walks, name, f"{steps.mean():.0f}", harness.spread(steps), f"{good.sum()} of {len(steps)}"])
     harness.table(["task", "walks", "settings", "mean steps", "median (range)", "seeds ≥ 2,850 or < 125"], rows)

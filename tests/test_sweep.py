@@ -4,6 +4,7 @@ import os
 import pytest
 from distributed import LocalCluster, get_worker
 
+import torchpvf
 from torchpvf.cli import main
 from torchpvf.sweep import mean_interval, run_jobs
 
@@ -18,19 +19,26 @@ def worker_address():
     return get_worker().address
 
 
-def test_failures_and_crashes_do_not_end_the_rest_and_results_are_kept(tmp_path):
+def test_failures_and_crashes_do_not_end_the_rest_and_results_are_kept(tmp_path, monkeypatch):
     jobs = [{"x": x} for x in (2, "text", "die", 3)]
     first = run_jobs(square, jobs, tmp_path, workers=2)
     assert [outcome.result and outcome.result[0] for outcome in first] == [4, None, None, 9]
     assert first[1].error.startswith("TypeError")
     assert "died" in first[2].error
     assert run_jobs(square, jobs[::3], tmp_path, workers=1) == first[::3]  # the same process ids: not run again
+    monkeypatch.setattr(torchpvf, "__version__", "99")
+    crash, again = run_jobs(square, jobs[2:], tmp_path, workers=1)
+    assert "died" in crash.error
+    assert again.result[0] == 9
+    assert again != first[3]
 
 
-def test_on_a_dask_cluster(tmp_path):
+def test_on_a_dask_cluster(tmp_path, monkeypatch, cartpole):
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
-        flags = ["--env", "FrozenLake-v1", "--total_steps", "250", "--seeds", "0", "1", "--log_dir", str(tmp_path)]
+        monkeypatch.chdir(tmp_path)  # where the worker is not
+        cartpole.save("log.npz")
+        flags = ["--data", "log.npz", "--basis", "fourier", "--seeds", "0", "1", "--log_dir", "."]
         assert main(["sweep", *flags, "--address", cluster.scheduler_address]) == 0
         (outcome,) = run_jobs(worker_address, [{}], tmp_path, address=cluster.scheduler_address)
         assert outcome.result in cluster.scheduler.workers
@@ -49,6 +57,18 @@ def test_sweep_command(tmp_path, capsys):
     events = sorted(root.glob("*/seed_*/events*"))
     main(command)
     assert sorted(root.glob("*/seed_*/events*")) == events != []
+
+
+def test_ctrl_c_stops_a_sweep_and_a_changed_file_runs_it_again(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    command = ["sweep", "--total_steps", "250", "--eval_episodes", "1", "--workers", "1"]
+    for layout, best in [("S.G", "-2"), ("S..G", "-3")]:
+        (tmp_path / "map.txt").write_text(layout)
+        assert main([*command, "--env", "torchpvf/GridWorld-v0", "--env_kwargs.layout", "map.txt", "--seeds", "0"]) == 0
+        assert capsys.readouterr().out.splitlines()[1].split()[2] == best
+    flags = ["--env_kwargs.marker", "died", "--env_kwargs.at", "9", "--env_kwargs.sign", "SIGINT", "--seeds", "0", "1"]
+    assert main([*command, "--env", "tests.training.dying_env:Dying-v0", *flags]) == 130
+    assert not list(tmp_path.rglob("seed_1"))
 
 
 def test_mean_interval():

@@ -1,7 +1,6 @@
 import importlib.metadata
 import json
 import re
-import sys
 
 import pytest
 import torch
@@ -15,18 +14,9 @@ from torchpvf.bases import BASES
 from torchpvf.cli import main
 
 PICTURES = {"basis/eigenfunctions", "basis/spectrum", "policy/value", "policy/actions"}
-
-
-@pytest.fixture
-def train(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-
-    def train(*flags):
-        assert main(["train", *map(str, flags)]) == 0
-        return max(tmp_path.glob("logs/*/version_*/summary.json"), key=lambda path: path.stat().st_mtime_ns).parent
-
-    return train
+ALIASES = "env: CartPole-v1\nenv_kwargs:\n  a0: &a0 {x: 1}\n" + "".join(
+    f"  a{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]\n" for i in range(6)
+)
 
 
 def summary(folder):
@@ -38,8 +28,7 @@ def test_the_real_command(tmp_path):
     folder = tmp_path / "CartPole-v1" / "version_0"
     assert result.returncode == 0, result.stderr
     assert [line.split(":")[0] for line in result.stdout.splitlines()] == ["Trained", "Return", "Agent", "Watch"]
-    assert all(line.startswith("CartPole-v1: ") for line in result.stderr.splitlines() if line)
-    assert re.search(r"2000/2000.*return=\d", result.stderr)
+    assert result.stderr == ""  # no progress bar in a pipe
 
     events = EventAccumulator(str(folder)).Reload()
     assert set(events.Tags()["images"]) == PICTURES
@@ -93,7 +82,7 @@ def test_custom_environment_and_a_saved_basis(train, tmp_path, cartpole):
     flags = ["--env_kwargs.sutton_barto_reward", "true", "--basis", "basis.pt", "--eval_episodes", 0]
     folder = train("--env", "my_envs:Mine-v0", "--total_steps", 300, *flags)
     (tmp_path / "basis.pt").unlink()
-    train("--resume", folder, "--total_steps", 600)
+    train("--resume", folder, "--total_steps", 600, "--env", "my_envs:Mine-v0")
     assert torch.equal(pvf.load(folder / "agent.pt").basis.eigenvectors, basis.eigenvectors)
     assert pvf.read_transitions(folder / "transitions.npz").reward.unique().tolist() == [-1, 0]
 
@@ -131,6 +120,26 @@ def test_yaml_as_people_save_it(train, tmp_path, text):
     assert (summary(folder)["steps"], pvf.load(folder / "agent.pt").head.options.ridge) == (300, 1e-5)
 
 
+def test_values_are_kept_as_typed(train, tmp_path):
+    (tmp_path / "1e5").write_text("env: torchpvf/GridWorld-v0\nseed: 010\nlog_dir: logs")
+    folder = train("--config", "1e5", "--env_kwargs.layout", "#..G", "--total_steps", 50, "--eval_episodes", 0)
+    saved = yaml.safe_load((folder / "config.yaml").read_text())
+    assert (saved["seed"], saved["env_kwargs"]) == (10, {"layout": "#..G"})
+
+
+def test_words_for_truth_follow_the_environments_own_types(train, tmp_path):
+    (tmp_path / "labelled.py").write_text(
+        "import gymnasium as gym\n"
+        "def make(label='', mode='on', fast=True):\n"
+        "    assert (label, mode, fast) == ('1e5', 'off', False)\n"
+        "    return gym.make('FrozenLake-v1')\n"
+        "gym.register('Labelled-v0', make)"
+    )
+    flags = ["--env_kwargs.label", "'1e5'", "--env_kwargs.mode", "off", "--env_kwargs.fast", "off"]
+    folder = train("--env", "labelled:Labelled-v0", *flags, "--total_steps", 50, "--eval_episodes", 0)
+    assert main(["evaluate", str(folder), "--env", "labelled:Labelled-v0", "--num_episodes", "1"]) == 0
+
+
 @pytest.mark.parametrize(
     ("flags", "config", "message"),
     [
@@ -151,6 +160,14 @@ def test_yaml_as_people_save_it(train, tmp_path, text):
         ("--config c.yaml", "Env: CartPole-v1", "did you mean 'env'"),
         ("--config c.yaml", "env: CartPole-v1\nhead:\n\tgamma: 1", "line 3.*not tabs"),
         ("--config c.yaml", "env: CartPole-v1\nseed: 1\nseed: 2", "line 3: 'seed' is given twice"),
+        ("--config c.yaml", "env: CartPole-v1\nseed: off", "seed='off'"),
+        ("--config c.yaml", "env: CartPole-v1\ntotal_steps: 1:30", "total_steps='1:30'"),
+        ("--config c.yaml", "env: !!binary aGk=", "line 1.*binary"),
+        ("--config c.yaml", "env: &a [*a]", "alias holds itself"),
+        pytest.param("--config c.yaml", "env: " + "[" * 600, "nested too deeply", id="deep"),
+        pytest.param("--config c.yaml", ALIASES, "over the limit", id="aliases"),
+        ("--env torchpvf/Chain-v0 --env_kwargs.closed yes", None, "ambiguous; write True"),
+        ("--env CartPole-v1 --target_return 9 --eval_episodes 0", None, "needs evaluation"),
         ("--config c.yaml", "env = CartPole-v1", "name: value"),
     ],
 )

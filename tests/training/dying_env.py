@@ -1,7 +1,8 @@
-"""CartPole in a process that is killed at a given step, once."""
+"""CartPole in a process that is signalled at a given step, once."""
 
 import os
 import signal
+import time
 from pathlib import Path
 
 import gymnasium as gym
@@ -9,17 +10,23 @@ from gymnasium.envs.classic_control import CartPoleEnv
 
 
 class Dying(CartPoleEnv):
+    """With ``parent``, it is rank 0 that gets the signal, while it waits for this process."""
+
     steps = 0
 
-    def __init__(self, marker, rank=0, at=600):
+    def __init__(self, marker, rank=0, at=600, sign="SIGKILL", parent=False):
         super().__init__()
         self.marker, self.at = Path(marker), at if rank == int(os.environ.get("LOCAL_RANK", 0)) else None
+        self.sign, self.parent = signal.Signals[sign], parent
+        Dying.steps = 0
 
     def step(self, action):
         Dying.steps += 1
         if Dying.steps == self.at and not self.marker.exists():
             self.marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            time.sleep(0.5 * self.parent)
+            os.kill(os.getppid() if self.parent else os.getpid(), self.sign)
+            time.sleep(300)
         return super().step(action)
 
 

@@ -12,7 +12,7 @@ Any setting of a configuration file is also a flag, and flags win:
   --env_kwargs.g 9.81       --columns.terminated done
 A run's config.yaml lists them all."""
 
-TEXT_SETTINGS = ("env", "data", "log_dir", "basis", "head")
+TEXT_SETTINGS = ("env", "data", "prior_data", "start_from", "log_dir", "basis", "head")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -27,8 +27,11 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", help="a YAML file of settings")
     for flag, metavar, text in [
         ("env", "ID", "a Gymnasium id, or module:Id"),
-        ("data", "FILE", "train offline on .csv, .parquet, .npz or Minari data"),
+        ("data", "FILE", "train offline on a log"),
         ("total_steps", "N", "environment steps (10000)"),
+        ("target_return", "R", "stop once an evaluation reaches this"),
+        ("start_from", "RUN", "go on from a run's folder or a saved agent"),
+        ("prior_data", "FILE", "start an online run from a log"),
         ("seed", "N", "(0)"),
         ("log_dir", "DIR", "where run folders go (logs)"),
         ("basis", "NAME", "spectral, tabular, wavelet, neural, rbf, fourier, polynomial, one_hot, or a saved .pt"),
@@ -77,8 +80,8 @@ def parse(argv: Sequence[str] | None) -> tuple[argparse.Namespace, dict[str, Any
         if not word.startswith("--") or text.startswith("--"):
             raise ValueError(f"'{word}' is not a flag with a value, such as --env CartPole-v1 (see --help)")
         texts[name] = text
-    from torchpvf.training.config import parse_yaml
+    from torchpvf.training.syntax import parse_flag
 
     return arguments, {
-        name: text if name in TEXT_SETTINGS else parse_yaml(text, f"--{name}") for name, text in texts.items()
+        name: text if name in TEXT_SETTINGS else parse_flag(text, f"--{name}") for name, text in texts.items()
     }

@@ -4,29 +4,30 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from torchpvf import io
-from torchpvf.control.agent import LinearAgent
 from torchpvf.data.film import write_gif
 from torchpvf.data.rollouts import evaluate
-from torchpvf.options import refuse_unknown
-from torchpvf.training.config import overridden, read_settings
+from torchpvf.options import convert, refuse_unknown
+from torchpvf.training.config import ENV_KWARGS, overridden, read_settings
+from torchpvf.training.environment import env_arguments, require_named
 from torchpvf.training.folder import RunFolder
+from torchpvf.training.saved import load_agent
 
 
 def main(arguments: Namespace, overrides: dict[str, Any]) -> int:
-    path = Path(arguments.agent)
-    folder = RunFolder(path if path.is_dir() else path.parent)
-    agent = io.load(folder.agent if path.is_dir() else path)
-    if not isinstance(agent, LinearAgent):
-        raise ValueError(f"{path} holds a basis, which has no policy; train one on it with --basis {path}")
     given = overridden({}, overrides)
     refuse_unknown(given, ["env", "env_kwargs"])
+    path = Path(arguments.agent).expanduser()
+    folder = RunFolder(path if path.is_dir() else path.parent)
+    agent = load_agent(path)
     saved = read_settings(folder.config) if folder.config.is_file() else {}
-    env, kwargs = given.get("env") or saved.get("env"), given.get("env_kwargs") or {}
+    env, kwargs = given.get("env") or saved.get("env"), convert("env_kwargs", given.get("env_kwargs") or {}, dict)
     if env is None:
         raise ValueError(f"give --env: no config.yaml beside {path} names an environment")
     if env == saved.get("env"):
-        kwargs = {**(saved.get("env_kwargs") or {}), **(saved.get("eval_env_kwargs") or {}), **kwargs}
+        for name in reversed(ENV_KWARGS):
+            kwargs = convert(name, saved.get(name) or {}, dict) | kwargs
+    require_named({"env": convert("env", env, str), "env_kwargs": kwargs}, given, folder.config)
+    kwargs = env_arguments(env, kwargs)
     result = evaluate(agent, env, arguments.num_episodes, seed=arguments.seed, env_kwargs=kwargs)
     returns = result.returns
     print(f"Return: {returns.mean():.1f} ± {returns.std():.1f} over {len(returns)} episodes of {env}", end=" ")

@@ -5,12 +5,13 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from torchpvf.training.config import overridden, parse_yaml, read_settings
+from torchpvf.training.folder import configured
 from torchpvf.training.grid import sweep
+from torchpvf.training.syntax import parse_yaml
 
 
 def main(arguments: Namespace, overrides: dict[str, Any]) -> int:
-    settings = overridden(read_settings(arguments.config) if arguments.config else {}, overrides)
+    settings = configured(arguments.config, overrides)
     grid = {}
     for item in arguments.grid:
         name, _, values = item.partition("=")

@@ -1,5 +1,6 @@
 """``torchpvf train``."""
 
+import os
 import shlex
 from argparse import Namespace
 from pathlib import Path
@@ -7,26 +8,20 @@ from typing import Any
 
 from torchpvf.cli.imports import lasting_imports
 from torchpvf.options import build
-from torchpvf.training.config import RunConfig, overridden, read_settings
-from torchpvf.training.folder import RunFolder
+from torchpvf.training.config import RunConfig, anchored, overridden, read_settings
+from torchpvf.training.folder import RunFolder, configured
 
-MAY_CHANGE_ON_RESUME = ("total_steps", "accelerator")
+MAY_CHANGE_ON_RESUME = ("total_steps", "target_return", "accelerator")
 
 
 def main(arguments: Namespace, overrides: dict[str, Any]) -> int:
-    resumed = None if arguments.resume is None else RunFolder(Path(arguments.resume))
-    if resumed is None:
-        settings = overridden(read_settings(arguments.config) if arguments.config else {}, overrides)
-    elif not resumed.config.is_file():
-        raise ValueError(f"--resume needs a run's folder, but {resumed.config} does not exist")
-    else:
-        saved = read_settings(resumed.config)
-        changed = [name for name, value in overrides.items() if overridden(saved, {name: value}) != saved]
-        if fixed := [name for name in changed if name not in MAY_CHANGE_ON_RESUME] + ["config"] * bool(
-            arguments.config
-        ):
-            raise ValueError(f"--{fixed[0]} cannot change on --resume; start a new run with --config {resumed.config}")
-        settings = overridden(saved, overrides)
+    resumed = None if arguments.resume is None else RunFolder(Path(arguments.resume).expanduser())
+    if resumed is not None:
+        _check_resume(resumed, overrides, arguments.config)
+    settings = configured(resumed.config if resumed else arguments.config, overrides)
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun has started the processes already
+        local = int(os.environ["LOCAL_WORLD_SIZE"])
+        settings = {"devices": local, "num_nodes": int(os.environ["WORLD_SIZE"]) // local, **settings}
     build(RunConfig, settings)
 
     with lasting_imports():
@@ -37,6 +32,15 @@ def main(arguments: Namespace, overrides: dict[str, Any]) -> int:
     if summary := run(plan):
         print("\n".join(describe(summary)))
     return 0
+
+
+def _check_resume(folder: RunFolder, overrides: dict[str, Any], config: str | None) -> None:
+    if not folder.config.is_file():
+        raise ValueError(f"--resume needs a run's folder, but {folder.config} does not exist")
+    saved = anchored(read_settings(folder.config))
+    changed = [name for name, value in overrides.items() if anchored(overridden(saved, {name: value})) != saved]
+    if fixed := [name for name in changed if name not in MAY_CHANGE_ON_RESUME] + ["config"] * bool(config):
+        raise ValueError(f"--{fixed[0]} cannot change on --resume; start a new run with --config {folder.config}")
 
 
 def describe(summary: dict[str, Any]) -> list[str]:

@@ -4,18 +4,20 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from lightning.pytorch.callbacks import Callback, ProgressBar
-from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
 from torchpvf import plots
-from torchpvf.training.modules import ExploreModule
+from torchpvf.control.agent import LinearAgent
+from torchpvf.training.events import EventLog
+from torchpvf.training.modules import ExploreModule, LearnModule
 
 PICTURE_SHARE = 0.1  # of the training time, at most, goes to pictures before the last ones
 
 
 class StepBar(ProgressBar):
-    """One bar for the whole run, with the latest return."""
+    """One bar for the whole run, with the latest return. It shows only on a terminal."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,14 +33,16 @@ class StepBar(ProgressBar):
     def on_train_start(self, trainer: Any, module: Any) -> None:
         step, total = module.position
         unit = " steps" if isinstance(module, ExploreModule) else " iterations"
-        self.bar = tqdm(desc=module.plan.name, initial=step, total=total, unit=unit, disable=not self.enabled)
+        self.bar = tqdm(
+            desc=module.plan.name, initial=step, total=total, unit=unit, disable=None if self.enabled else True
+        )
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         assert self.bar is not None
-        source = "eval/return" if module.plan.config.eval_episodes else "explore/return"
+        source = "eval/return" if module.plan.config.evaluates else "explore/return"
         if source in module.scalars:
             self.bar.set_postfix_str(f"return={module.scalars[source]:.1f}", refresh=False)
-        if module.loop.done:
+        if module.done:
             self.bar.total = module.position[0]
         self.bar.update(module.position[0] - self.bar.n)
 
@@ -50,55 +54,53 @@ class StepBar(ProgressBar):
         self.on_train_end()
 
 
-class Board(Callback):
+class TensorBoardMonitor(Callback):
     """Writes scalars every round, and pictures as often as they stay cheap."""
 
     def __init__(self) -> None:
-        self.writer: SummaryWriter | None = None
+        self.events: EventLog | None = None
         self.drawn_at, self.drawing_seconds = 0.0, 0.5
 
-    def on_train_start(self, trainer: Any, module: Any) -> None:
-        if trainer.is_global_zero:
-            # Hide whatever a killed run logged after its last checkpoint.
-            purge = module.position[0] + 1 if module.plan.resumed else None
-            self.writer = SummaryWriter(str(module.folder.path), purge_step=purge)
-            self.drawn_at = module.progress["seconds"]
+    def on_train_batch_start(self, trainer: Any, module: Any, *_: Any) -> None:
+        if self.events is None and trainer.is_global_zero and not module.done:
+            step = module.position[0]
+            self.events = EventLog(module.folder.path, step and step + 1)  # hides what followed the last checkpoint
+            self.events.scalars(module.scalars if step == 0 else {}, step)  # of the agent that the run starts from
+            self.drawn_at = module.progress.seconds
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
-        if self.writer is None or not module.scalars:
+        if self.events is None:
             return
-        for tag, value in module.scalars.items():
-            self.writer.add_scalar(tag, float(value), module.position[0])
-        due = PICTURE_SHARE * (module.progress["seconds"] - self.drawn_at) >= self.drawing_seconds
-        if module.loop.agent.fitted and (due or module.loop.done):
+        self.events.scalars(module.scalars, module.position[0])
+        due = PICTURE_SHARE * (module.progress.seconds - self.drawn_at) >= self.drawing_seconds
+        if module.loop.agent.fitted and due and not module.done:
             start = time.perf_counter()
-            self._draw(self.writer, module)
-            self.drawn_at, self.drawing_seconds = module.progress["seconds"], time.perf_counter() - start
-        self.writer.flush()
+            _draw(self.events, module, module.loop.agent)
+            self.drawn_at, self.drawing_seconds = module.progress.seconds, time.perf_counter() - start
 
-    def _draw(self, writer: SummaryWriter, module: Any) -> None:
-        agent, pool = module.loop.agent, module.plan.pool
-        data = module.loop.data.sample(None if agent.basis.discrete else 50_000, module.loop.rng(2))
-        where = plots.StateMap(data, pool and plots.grid_cells(pool.envs[0]))
-        figures = {
-            "basis/eigenfunctions": plots.eigenfunctions(agent.basis, where),
-            "basis/spectrum": plots.spectrum(agent.basis),
-            "policy/value": plots.value(agent, where),
-            "policy/actions": plots.actions(agent, where),
-        }
-        for tag, figure in figures.items():
-            writer.add_image(tag, plots.to_array(figure), module.position[0], dataformats="HWC")
+    def finish(
+        self, module: LearnModule, agent: LinearAgent, settings: Mapping[str, Any], results: Mapping[str, float]
+    ) -> None:
+        """Draw the agent that was saved, and record the settings beside its results."""
+        if self.events is None and module.folder.summary.exists():  # a finished run was resumed
+            return
+        step = module.position[0]
+        events = self.events or EventLog(module.folder.path, step + 1)
+        _draw(events, module, agent)
+        events.scalars(results, step)
+        events.settings(settings, step)
 
-    def finish(self, config: Mapping[str, Any], results: Mapping[str, float], step: int) -> None:
-        """Record the settings beside the results, for TensorBoard's HParams table."""
-        assert self.writer is not None
-        flat: dict[str, Any] = {}
-        for name, value in config.items():
-            flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
-        hparams = {k: v if isinstance(v, int | float) else str(v) for k, v in flat.items() if v is not None}
-        self.writer.add_hparams(hparams, dict(results), run_name=".", global_step=step)
-        self.writer.close()
 
-    def on_exception(self, *_: Any) -> None:
-        if self.writer is not None:
-            self.writer.close()
+def _draw(events: EventLog, module: LearnModule, agent: LinearAgent) -> None:
+    data, pool = module.loop.data, module.plan.pool
+    assert data is not None
+    data = data.sample(None if data.spaces.discrete else 50_000, np.random.default_rng(0))
+    where = plots.StateMap(data, pool and plots.grid_cells(pool.envs[0]))
+    figures = {
+        "basis/eigenfunctions": plots.eigenfunctions(agent.basis, where),
+        "basis/spectrum": plots.spectrum(agent.basis),
+        "policy/value": plots.value(agent, where),
+        "policy/actions": plots.actions(agent, where),
+    }
+    for tag, figure in figures.items():
+        events.image(tag, plots.to_array(figure), module.position[0])

@@ -1,78 +1,96 @@
 """A run's settings, from YAML files and flags."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-import yaml
+from pydantic import Field
 
 from torchpvf.files import PathLike
-from torchpvf.options import Count, Natural, checked
+from torchpvf.options import Count, Natural, Options
+from torchpvf.training.syntax import read_yaml
+
+SOURCES = ("data", "prior_data", "start_from")  # settings that name what a run learns from
+ENV_KWARGS = ("env_kwargs", "eval_env_kwargs")
 
 
-class RunConfig:
+class RunConfig(Options):
     """The top level of a configuration file. ``docs/training.md`` describes each setting."""
 
-    options: SimpleNamespace
+    env: str | None = None
+    env_kwargs: dict[str, Any] | None = None
+    action_bins: Count | None = None
+    data: str | None = None
+    prior_data: str | None = None
+    columns: dict[str, str | list[str] | None] | None = None
+    start_from: str | None = None
+    total_steps: Count = 10_000
+    target_return: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    seed: Natural = 0
+    log_dir: str = "logs"
+    eval_episodes: Natural = 20
+    eval_env_kwargs: dict[str, Any] | None = None
+    accelerator: Literal["cpu", "cuda"] = "cpu"
+    devices: Count = 1
+    num_nodes: Count = 1
+    basis: dict[str, Any] | None = None
+    head: dict[str, Any] | None = None
+    explore: dict[str, Any] | None = None
 
-    @checked
-    def __init__(
-        self,
-        env: str | None = None,
-        env_kwargs: dict[str, Any] | None = None,
-        action_bins: Count | None = None,
-        data: str | None = None,
-        columns: dict[str, str | list[str] | None] | None = None,
-        total_steps: Count = 10_000,
-        seed: Natural = 0,
-        log_dir: str = "logs",
-        eval_episodes: Natural = 20,
-        eval_env_kwargs: dict[str, Any] | None = None,
-        accelerator: Literal["cpu", "cuda"] = "cpu",
-        devices: Count = 1,
-        num_nodes: Count = 1,
-        basis: dict[str, Any] | None = None,
-        head: dict[str, Any] | None = None,
-        explore: dict[str, Any] | None = None,
-    ) -> None:
-        if env is None and data is None:
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.env is None and self.data is None:
             raise ValueError("give --env (such as CartPole-v1), --data, --config or --resume")
+        if self.data and self.prior_data:
+            raise ValueError("give either --data, to train offline, or --prior_data, to go on online")
+        if self.target_return is not None and not self.evaluates:
+            raise ValueError("--target_return needs evaluation: give --env, and eval_episodes above 0")
 
-
-class _Loader(yaml.SafeLoader):
-    """YAML in which ``1e-5`` is a number and a repeated key is an error."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        keys = [key.value for key, _ in node.value]
-        for place, (key, _) in enumerate(node.value):
-            if key.value in keys[:place]:
-                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-)
-
-
-def parse_yaml(text: str | bytes, source: object) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = "; indent with spaces, not tabs" if "'\\t'" in str(error.problem) else ""
-        raise ValueError(f"{source}{line}: {error.problem}{hint}") from None
-    except yaml.YAMLError as error:
-        raise ValueError(f"{source}: {str(error).splitlines()[0]}; save it as UTF-8") from None
+    @property
+    def evaluates(self) -> bool:
+        return bool(self.env and self.eval_episodes)
 
 
 def read_settings(path: PathLike) -> dict[str, Any]:
-    settings = parse_yaml(Path(path).read_bytes(), path)
+    settings = read_yaml(path)
     if not isinstance(settings, dict):
         raise ValueError(f"{path} must hold 'name: value' settings, such as 'env: CartPole-v1'")
     return overridden({}, settings)
+
+
+def map_texts(value: Any, change: Callable[[str], Any]) -> Any:
+    """A copy of a nested value with ``change`` applied to each text but the keys."""
+    if isinstance(value, dict):
+        return {key: map_texts(part, change) for key, part in value.items()}
+    if isinstance(value, list):
+        return [map_texts(part, change) for part in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def texts(value: Any) -> list[str]:
+    found: list[str] = []
+    map_texts(value, found.append)
+    return found
+
+
+def named_file(text: str) -> Path | None:
+    """The file that a free-form value names. A bare word, such as ``maze`` or ``rbf``, is a name instead."""
+    try:
+        path = Path(text).expanduser()
+        return path.absolute() if (path.suffix or path.name != text) and path.is_file() else None
+    except (OSError, RuntimeError):  # too long for a path, or the home of an unknown user
+        return None
+
+
+def anchored(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """``settings`` with absolute paths for their inputs, so that they mean the same in any working directory."""
+    result = dict(settings)
+    for name, value in settings.items():
+        if name in SOURCES and isinstance(value, str) and Path(value).expanduser().exists():
+            result[name] = str(Path(value).expanduser().resolve())
+        elif name in (*ENV_KWARGS, "basis"):
+            result[name] = map_texts(value, lambda text: str(path) if (path := named_file(text)) else text)
+    return result
 
 
 def overridden(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,17 @@
 """A run's folder."""
 
 import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
 
 from torchpvf.files import PathLike
+from torchpvf.training.config import overridden, read_settings
+from torchpvf.training.environment import require_named
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,22 @@ class RunFolder:
             except FileExistsError:  # another run has just started
                 number += 1
 
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be the folder's only writer. The system lifts the lock when the process ends, however it ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        for path in (self.checkpoint.parent, self.path / ".lock"):
+            if path.is_symlink():
+                raise ValueError(f"{path} is a link, and a run writes only inside its folder; replace it by a copy")
+        try:
+            lock = FileLock(self.path / ".lock").acquire(blocking=False)
+        except Timeout:
+            raise ValueError(f"another process is training in {self.path}; stop it, or let it finish") from None
+        with lock:
+            for path in [*self.path.glob(".*.partial"), *self.checkpoint.parent.glob(".*.partial")]:
+                path.unlink()  # left by a process that was killed
+            yield
+
     @property
     def config(self) -> Path:
         return self.path / "config.yaml"
@@ -38,6 +60,16 @@ class RunFolder:
     def basis(self) -> Path:
         """A copy of the saved basis that the run was given, if it was given one."""
         return self.path / "checkpoints" / "basis.pt"
+
+    @property
+    def start(self) -> Path:
+        """A copy of the agent that the run started from, if it did."""
+        return self.path / "checkpoints" / "start.pt"
+
+    @property
+    def prior_data(self) -> Path:
+        """A copy of the log that the run started from, if it did."""
+        return self.path / "checkpoints" / "prior_data.npz"
 
     @property
     def checkpoint(self) -> Path:
@@ -53,3 +85,14 @@ class RunFolder:
 
 def folder_name(name: str) -> str:
     return re.sub(r"[^\w.,=+-]+", "_", name).strip("._")[:100] or "run"
+
+
+def configured(path: PathLike | None, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A file's settings under the command line's. A run's own file may be a stranger's, and can import nothing."""
+    if path is None:
+        return overridden({}, flags)
+    settings, folder = overridden(read_settings(path), flags), RunFolder(Path(path).expanduser().parent)
+    marks = (folder.agent, folder.checkpoint.parent, folder.transitions(), folder.summary)
+    if Path(path).name == folder.config.name and any(mark.exists() for mark in marks):
+        require_named(settings, overridden({}, flags), path)
+    return settings

@@ -1,15 +1,22 @@
 """Sweeps over seeds and settings."""
 
 import csv
+import hashlib
 import io
 import itertools
 from collections.abc import Mapping, Sequence
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
+import torchpvf
 from torchpvf.files import write_text
 from torchpvf.sweep import Outcome, fingerprint, mean_interval, run_jobs
-from torchpvf.training.config import overridden
+from torchpvf.training.config import ENV_KWARGS, SOURCES, anchored, named_file, overridden, texts
+from torchpvf.training.environment import named_modules
 from torchpvf.training.folder import RunFolder, folder_name
 from torchpvf.training.plan import Plan
 
@@ -42,14 +49,37 @@ def sweep(
     root = Path(plan.config.log_dir).expanduser().resolve() / folder_name(name) / "sweep"
     jobs = []
     for point in points:
-        full = overridden(settings, point)
+        full = anchored(overridden(settings, point))
         label = folder_name(",".join(f"{key}={value}" for key, value in point.items()) or "defaults")
-        folder = root / f"{label}-{fingerprint(full)[:6]}"  # other settings must not find these results
+        folder = root / f"{label}-{fingerprint([full, _inputs(full)])}"  # nothing else may find these results
         jobs += [{"folder": str(folder / f"seed_{seed}"), "settings": {**full, "seed": seed}} for seed in seeds]
     outcomes = run_jobs(train_in, jobs, root / "finished", workers=workers, address=address)
     rows = [_row(point, outcomes[i * len(seeds) : (i + 1) * len(seeds)]) for i, point in enumerate(points)]
     write_text(root / "results.csv", _csv(rows))
     return root, rows, [outcome for outcome in outcomes if outcome.error]
+
+
+def _inputs(settings: Mapping[str, Any]) -> list[str]:
+    """Digests of all that a run depends on besides its settings: the code, and the files that they name."""
+    free = [settings.get(name) for name in ("env", *ENV_KWARGS, "basis")]
+    files = [path for text in texts(free) if (path := named_file(text))]
+    for module in ("torchpvf", *named_modules(free)):
+        if spec := find_spec(module) or PathFinder.find_spec(module, [str(Path.cwd())]):
+            folders = spec.submodule_search_locations
+            files += sorted(p for f in folders for p in Path(f).rglob("*.py")) if folders else [Path(str(spec.origin))]
+    for name in SOURCES:
+        if source := settings.get(name):
+            path = Path(str(source))
+            if not path.is_dir():
+                files.append(path)
+            else:
+                files += [RunFolder(path).agent] if name == "start_from" else sorted(path.rglob("*"))
+    return [torchpvf.__version__, gym.__version__, *(_digest(path) for path in files if path.is_file())]
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _first_valid(candidates: list[dict[str, Any]]) -> Plan:

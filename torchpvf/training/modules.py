@@ -4,34 +4,44 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import yaml
 from lightning.pytorch import LightningModule
 
 from torchpvf import io
-from torchpvf.control.online import OnlineRPI
 from torchpvf.control.ranks import Ranks
-from torchpvf.data.logs.read import read_transitions
 from torchpvf.data.rollouts import evaluate
-from torchpvf.files import write_text
 from torchpvf.training.folder import RunFolder
 from torchpvf.training.plan import Plan
+from torchpvf.training.saved import CHECKPOINT_VERSION, has_agent, read_checkpoint, read_experience, resuming
 
-CHECKPOINT_VERSION = 1
-EVALUATIONS = 10  # at most, in a run
+EVALUATIONS = 10  # at most, in a run that has no target
+
+
+@dataclass
+class Progress:
+    """What carries over a resume besides the loop."""
+
+    seconds: float = 0.0  # spent training
+    best_return: float | None = None
+    best_step: int | None = None  # of the agent that is saved
+    evaluated: int = 0  # the step of the last evaluation
 
 
 class LearnModule(LightningModule):
     """The learn phase: each step refits the basis and solves for the policy. Alone, it trains offline.
 
     Attributes:
+        folder: Where the run writes. Rank 0 is given it, and tells the others.
         scalars: What the last round measured, by TensorBoard tag.
-        progress: Totals that carry over a resume: seconds spent training, and the best evaluation.
+        notes: What the user should know of the run, besides the loop's notes.
     """
+
+    folder: RunFolder
 
     def __init__(self, plan: Plan) -> None:
         super().__init__()
@@ -39,25 +49,35 @@ class LearnModule(LightningModule):
         self.automatic_optimization = False
         self.anchor = torch.nn.Parameter(torch.zeros(()))  # DDP refuses a module without a parameter
         self.scalars: dict[str, float] = {}
-        self.progress: dict[str, Any] = {"seconds": 0.0, "best_return": None, "best_step": None, "evaluated": 0}
+        self.progress = Progress()
+        self.notes: list[str] = []
+        self.started = False
 
     @property
     def position(self) -> tuple[int, int]:
         """How far the run is, and where it ends, on TensorBoard's x-axis."""
         return self.loop.round, self.loop.num_rounds  # type: ignore[attr-defined]
 
+    @property
+    def reached_target(self) -> bool:
+        target, best = self.plan.config.target_return, self.progress.best_return
+        return target is not None and best is not None and best >= target
+
+    @property
+    def done(self) -> bool:
+        return self.loop.done or (self.reached_target and self.loop.round > 0)
+
     def setup(self, stage: str) -> None:
-        ranks, plan = Ranks.current(), self.plan
-        folder = plan.resumed
-        if ranks.rank == 0:
-            folder = folder or RunFolder.create(plan.config.log_dir, plan.name)
-            write_text(folder.config, yaml.safe_dump(vars(plan.config), sort_keys=False, allow_unicode=True))
-            if self.loop.agent.basis.fitted and not folder.basis.exists():
-                io.save(self.loop.agent.basis, folder.basis)
-            if self.loop.data is not None and not folder.transitions().exists():
-                self.loop.data.save(folder.transitions())
-        self.folder = RunFolder(Path(ranks.from_first(folder and str(folder.path))))
-        self.loop.join(ranks)
+        self.ranks, offline = Ranks.current(), self.plan.config.data is not None
+        self.folder = RunFolder(Path(self.ranks.from_first(None if self.ranks.rank else str(self.folder.path))))
+        self.loop.join(self.ranks)
+        if saved := read_checkpoint(self.folder, offline):
+            with resuming(self.folder, offline):
+                self.restore(saved)
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.loop.load_state_dict(saved["loop"])
+        self.progress = Progress(**saved["progress"])
 
     def configure_optimizers(self) -> Any:
         return torch.optim.SGD([self.anchor], lr=0.0)
@@ -67,11 +87,19 @@ class LearnModule(LightningModule):
 
     def on_train_start(self) -> None:
         self.loop.agent.to(self.device)
-        self.trainer.should_stop = self.loop.done
+        if self.trainer.is_global_zero:
+            self.plan.save(self.folder)
+            if self.loop.agent.fitted and not has_agent(self.folder):
+                if self.progress.best_step is not None:
+                    self.notes.append("agent.pt was damaged or missing, and was rebuilt from the last checkpoint")
+                self.progress.best_return = None
+                self._keep_if_best()
+        self.on_train_epoch_end()  # from here on, whatever the folder holds belongs to a checkpoint
+        self.started = True
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
         self.scalars = {}
-        if not self.loop.done:
+        if not self.done:
             self.run_round()
         self.optimizers().step()  # type: ignore[union-attr]  # only so that Lightning counts the step
 
@@ -85,32 +113,37 @@ class LearnModule(LightningModule):
                 "solver/bellman_error": report.bellman_error,
                 "solver/policy_change": report.policy_change,
                 "solver/iterations": report.iterations,
-                "solver/converged": report.status == "converged",
                 "basis/num_features": agent.basis.num_features,
             }
-            if self.trainer.is_global_zero:
-                self._evaluate_and_keep()
+            if self.trainer.is_global_zero and self._keeping_is_due():
+                self._keep_if_best()
 
     def on_train_epoch_end(self) -> None:
+        self.progress = Progress(**self.ranks.from_first(asdict(self.progress)))
         self.trainer.save_checkpoint(self.folder.checkpoint)
-        self.trainer.should_stop = self.loop.done
+        self.trainer.should_stop = self.done
 
-    def _evaluate_and_keep(self) -> None:
+    def _keeping_is_due(self) -> bool:
+        config, last, (step, total) = self.plan.config, self.progress.evaluated, self.position
+        every_round = not config.evaluates or config.target_return is not None
+        return every_round or self.loop.done or not last or step - last >= total / EVALUATIONS
+
+    def _keep_if_best(self) -> None:
         """Write ``agent.pt``: the best policy where there is evaluation, else the last."""
-        config, progress, (step, total) = self.plan.config, self.progress, self.position
-        if config.env and config.eval_episodes:
-            if not self.loop.done and progress["evaluated"] and step - progress["evaluated"] < total / EVALUATIONS:
-                return
+        config, progress, step = self.plan.config, self.progress, self.position[0]
+        if config.evaluates:
             score = float(self.evaluate(self.loop.agent, 2 * config.seed).mean())
-            self.scalars["eval/return"], progress["evaluated"] = score, step
-            if score < (-math.inf if progress["best_return"] is None else progress["best_return"]):
+            self.scalars["eval/return"], progress.evaluated = score, step
+            if score < (-math.inf if progress.best_return is None else progress.best_return):
                 return
-            progress["best_return"] = score
-        progress["best_step"] = step
+            progress.best_return = score
+        progress.best_step = step
         io.save(self.loop.agent, self.folder.agent)
+        self.folder.summary.unlink(missing_ok=True)  # it described another agent
 
     def evaluate(self, agent: Any, seed: int) -> np.ndarray:
         config = self.plan.config
+        assert config.env is not None
         return evaluate(
             agent, config.env, config.eval_episodes, seed=seed, env_kwargs=self.plan.eval_env_kwargs
         ).returns
@@ -120,27 +153,20 @@ class LearnModule(LightningModule):
         start = time.perf_counter()
         yield
         self.scalars[tag] = time.perf_counter() - start
-        self.progress["seconds"] += self.scalars[tag]
+        self.progress.seconds += self.scalars[tag]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["torchpvf"] = {
             "version": CHECKPOINT_VERSION,
             "loop": self.loop.state_dict(),
-            "progress": self.progress,
+            "progress": asdict(self.progress),
         }
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        saved = checkpoint["torchpvf"]
-        if saved["version"] > CHECKPOINT_VERSION:
-            raise ValueError(f"{self.folder.checkpoint} is of the newer format {saved['version']}; upgrade torchpvf")
-        self.loop.load_state_dict(saved["loop"])
-        self.progress = saved["progress"]
 
 
 class ExploreModule(LearnModule):
     """The explore phase: each step first gathers a round of experience, and then learns from all so far."""
 
-    loop: OnlineRPI
+    loop: Any
 
     @property
     def position(self) -> tuple[int, int]:
@@ -151,7 +177,7 @@ class ExploreModule(LearnModule):
             returns = self.loop.explore()
         assert self.loop.data is not None
         self.loop.data.save(self.folder.transitions(self.global_rank))  # before the checkpoint that counts it
-        total, count = self.loop.ranks.sum(torch.tensor([sum(returns), len(returns)], dtype=torch.float64)).tolist()
+        total, count = self.ranks.sum(torch.tensor([sum(returns), len(returns)], dtype=torch.float64)).tolist()
         if count:
             self.scalars["explore/return"] = total / count
         self.scalars["explore/epsilon"] = self.loop.exploration.epsilon(self.loop.steps)
@@ -159,11 +185,10 @@ class ExploreModule(LearnModule):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        rows = torch.zeros(self.loop.ranks.size, dtype=torch.long)
+        rows = torch.zeros(self.ranks.size, dtype=torch.long)
         rows[self.global_rank] = len(self.loop.data or ())
-        checkpoint["torchpvf"]["rows"] = self.loop.ranks.sum(rows).tolist()
+        checkpoint["torchpvf"]["rows"] = self.ranks.sum(rows).tolist()
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        super().on_load_checkpoint(checkpoint)
-        rows = checkpoint["torchpvf"]["rows"][self.global_rank]
-        self.loop.data = read_transitions(self.folder.transitions(self.global_rank))[:rows]
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        self.loop.data = read_experience(self.folder, self.global_rank, saved["rows"][self.global_rank])

@@ -1,7 +1,7 @@
 """From settings to a loop that is ready to run. Every mistake is found here, before anything is written."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +18,12 @@ from torchpvf.data.environments import EnvPool, make_env
 from torchpvf.data.logs.read import read_transitions
 from torchpvf.data.spaces import Spaces
 from torchpvf.data.transitions import Transitions
+from torchpvf.files import write_text
 from torchpvf.options import build, refuse_unknown
-from torchpvf.training.config import RunConfig
+from torchpvf.training.config import ENV_KWARGS, RunConfig, anchored
+from torchpvf.training.environment import env_arguments
 from torchpvf.training.folder import RunFolder
+from torchpvf.training.syntax import dump_yaml
 
 
 class Plan:
@@ -32,19 +35,16 @@ class Plan:
     """
 
     def __init__(self, settings: Mapping[str, Any], resumed: RunFolder | None = None) -> None:
-        self.config = config = build(RunConfig, settings).options
+        self.config = config = build(RunConfig, anchored(settings))
         self.resumed = resumed
         if config.accelerator == "cuda" and torch.cuda.device_count() < config.devices:
             raise ValueError(
                 f"accelerator=cuda needs {config.devices} GPUs, but torch finds {torch.cuda.device_count()}"
             )
         exploration = build(Exploration, config.explore or {}, "explore")
-        config.explore = vars(exploration.options)
+        self._record(explore=vars(exploration.options))
         head = self._build("head", HEADS, "lspi")
-        self.pool = None if config.env is None else EnvPool(config.env, config.env_kwargs, config.action_bins)
-        self.eval_env_kwargs = {**(config.env_kwargs or {}), **(config.eval_env_kwargs or {})}
-        if config.env and config.eval_env_kwargs:
-            make_env(config.env, self.eval_env_kwargs).close()
+        self.pool = self._make_pool()
         self.loop: RPI
         if config.data is not None:
             data = self._read_data()
@@ -61,12 +61,36 @@ class Plan:
     def name(self) -> str:
         return Path(self.config.data).stem if self.config.data else str(self.config.env)
 
+    @property
+    def eval_env_kwargs(self) -> dict[str, Any]:
+        return {**(self.config.env_kwargs or {}), **(self.config.eval_env_kwargs or {})}
+
+    def save(self, folder: RunFolder) -> None:
+        """Put into ``folder`` all that a resumed run needs, so that the sources may change or go."""
+        if self.loop.agent.basis.fitted and not folder.basis.exists():
+            io.save(self.loop.agent.basis, folder.basis)
+        if self.loop.data is not None and not folder.transitions().exists():
+            self.loop.data.save(folder.transitions())
+        write_text(folder.config, dump_yaml(asdict(self.config)))
+
+    def _record(self, **settings: Any) -> None:
+        self.config = replace(self.config, **settings)
+
+    def _make_pool(self) -> EnvPool | None:
+        if (env := self.config.env) is None:
+            return None
+        for name in ENV_KWARGS:
+            self._record(**{name: env_arguments(env, getattr(self.config, name) or {}) or None})
+        if self.config.eval_env_kwargs:
+            make_env(env, self.eval_env_kwargs).close()
+        return EnvPool(env, self.config.env_kwargs, self.config.action_bins)
+
     def _build(self, section: str, classes: Mapping[str, Any], default: str) -> Any:
         options = dict(getattr(self.config, section) or {})
         name = str(options.pop("name", None) or default).lower()
         refuse_unknown([name], classes, f"{section}.name=")
         built = build(classes[name], options, section)
-        setattr(self.config, section, {"name": name, **built.settings()})
+        self._record(**{section: {"name": name, **built.settings()}})
         return built
 
     def _basis(self, spaces: Spaces) -> Basis:
@@ -75,7 +99,6 @@ class Plan:
             return self._build("basis", BASES, default_basis_name(spaces))  # type: ignore[no-any-return, unused-ignore]
         if len(self.config.basis) > 1:
             raise ValueError(f"the saved basis {name} is used as it is; leave out the other basis settings")
-        self.config.basis = {"name": str(Path(name).resolve())}
         saved = io.load(self.resumed.basis if self.resumed and self.resumed.basis.exists() else name)
         return saved.basis if isinstance(saved, LinearAgent) else saved  # type: ignore[no-any-return, unused-ignore]
 
@@ -84,7 +107,6 @@ class Plan:
         if self.resumed and self.resumed.transitions().exists():
             return read_transitions(self.resumed.transitions())
         data = read_transitions(config.data, columns=config.columns)
-        config.data = str(Path(config.data).expanduser().resolve())
         if self.pool is not None:  # the environment knows the structure, and the actions that were not logged
             spaces = data.spaces
             spaces.require_fit(self.pool.spaces, "the data")

@@ -3,25 +3,29 @@
 import json
 import logging
 import os
-import socket
-import sys
+import shlex
+import signal
 import warnings
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch.distributed as dist
-from lightning.pytorch import Trainer
+from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.plugins import CheckpointIO
-from lightning.pytorch.plugins.environments import LightningEnvironment
-from lightning.pytorch.strategies import DDPStrategy
 
 from torchpvf import io
 from torchpvf.control.diagnostics import assess
 from torchpvf.files import write_text
-from torchpvf.training.callbacks import Board, StepBar
+from torchpvf.training import ddp
+from torchpvf.training.callbacks import StepBar, TensorBoardMonitor
+from torchpvf.training.config import RunConfig
+from torchpvf.training.environment import flags_naming_code
+from torchpvf.training.folder import RunFolder
 from torchpvf.training.modules import ExploreModule, LearnModule
 from torchpvf.training.plan import Plan
+from torchpvf.training.saved import read_checkpoint
+from torchpvf.training.signals import handling, set_handler
 
 
 class SafeCheckpoints(CheckpointIO):
@@ -37,81 +41,91 @@ class SafeCheckpoints(CheckpointIO):
         Path(path).unlink(missing_ok=True)
 
 
-class LoopbackDDP(DDPStrategy):
-    """DDP on one machine, listening on 127.0.0.1 alone; by default torch listens on every interface."""
+class PromptTermination(Callback):
+    """Takes SIGTERM back from Lightning, whose handler waits for the other ranks and so can hang.
 
-    def setup_distributed(self) -> None:
-        self.set_world_ranks()
-        assert self.cluster_environment is not None
-        if sys.platform == "linux":
-            os.environ["GLOO_SOCKET_IFNAME"] = "lo"
-        port, first = self.cluster_environment.main_port, self.global_rank == 0
-        listener = socket.create_server(("127.0.0.1", port)).detach() if first else None
-        store = dist.TCPStore("127.0.0.1", port, self.world_size, first, master_listen_fd=listener)
-        dist.init_process_group(
-            self._get_process_group_backend(), store=store, rank=self.global_rank, world_size=self.world_size
-        )
-        super().setup_distributed()
+    Every file is replaced whole, so a process may end at any moment. Among several it is left to the system, as a
+    handler in Python does not run while its process waits for another.
+    """
+
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        set_handler(signal.SIGTERM, self.handler if trainer.world_size == 1 else signal.SIG_DFL)
 
 
 def run(plan: Plan, *, progress_bar: bool = True) -> dict[str, Any] | None:
     """Train to the end, and return the summary (on rank 0)."""
-    config, board = plan.config, Board()
+    config, monitor = plan.config, TensorBoardMonitor()
     module = LearnModule(plan) if config.data else ExploreModule(plan)
-    strategy: Any = "auto"
-    if config.num_nodes > 1:
-        strategy = "ddp"
-    elif config.devices > 1:
-        strategy = LoopbackDDP()
+    with ExitStack() as stack:
+        if plan.pool is not None:
+            stack.callback(plan.pool.close)
+        stack.enter_context(handling(signal.SIGINT, signal.getsignal(signal.SIGINT)))  # Lightning leaves it ignored
+        stack.enter_context(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", module=r"lightning\.")
+        trainer = _trainer(config, [PromptTermination(), monitor, *([StepBar()] if progress_bar else [])], progress_bar)
+        if trainer.is_global_zero:
+            module.folder = plan.resumed or RunFolder.create(config.log_dir, plan.name)
+            stack.enter_context(module.folder.locked())
+            read_checkpoint(module.folder, config.data is not None)  # refuse before other processes start
+        try:
+            _fit(trainer, module)
+            notes = [*module.loop.notes(), *module.notes]
+            return _summarize(module, monitor, notes) if trainer.is_global_zero else None
+        except BaseException as error:
+            if module.started:
+                words = ["--resume", str(module.folder.path), *flags_naming_code(asdict(config))]
+                error.add_note(f"any finished rounds are kept; continue with {shlex.join(words)}")
+            raise
+
+
+def _trainer(config: RunConfig, callbacks: list[Callback], progress_bar: bool) -> Trainer:
     for name in ("lightning", "lightning.pytorch", "lightning.fabric"):  # banners and tips
         logging.getLogger(name).setLevel(logging.ERROR)
-    checkpoint = plan.resumed.checkpoint if plan.resumed and plan.resumed.checkpoint.exists() else None
+    return Trainer(
+        accelerator=config.accelerator,
+        devices=config.devices,
+        num_nodes=config.num_nodes,
+        strategy=ddp.strategy(config),
+        plugins=[SafeCheckpoints(), *ddp.cluster(config)],
+        callbacks=callbacks,
+        enable_progress_bar=progress_bar,
+        default_root_dir=os.devnull,  # under SLURM, Lightning resumes from any hpc_ckpt_N.ckpt that it finds there
+        max_epochs=-1,
+        logger=False,
+        enable_checkpointing=False,
+        enable_model_summary=False,
+        use_distributed_sampler=False,
+    )
+
+
+def _fit(trainer: Trainer, module: LearnModule) -> None:
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"lightning\.")
-            trainer = Trainer(
-                accelerator=config.accelerator,
-                devices=config.devices,
-                num_nodes=config.num_nodes,
-                strategy=strategy,
-                # On one machine, do not look for a cluster: a sweep inside a SLURM job is still local.
-                plugins=[SafeCheckpoints(), *([LightningEnvironment()] if config.num_nodes == 1 else [])],
-                callbacks=[board, *([StepBar()] if progress_bar else [])],
-                enable_progress_bar=progress_bar,
-                max_epochs=-1,
-                logger=False,
-                enable_checkpointing=False,
-                enable_model_summary=False,
-                use_distributed_sampler=False,
-            )
-            trainer.fit(module, ckpt_path=checkpoint)
-        notes = module.loop.notes()
-    except BaseException as error:
-        if hasattr(module, "folder") and module.folder.checkpoint.exists():
-            error.add_note(f"the finished rounds are kept; continue with --resume {module.folder.path}")
+        trainer.fit(module)
+    except SystemExit as error:  # what Lightning makes of Ctrl-C
+        if isinstance(error.__context__, KeyboardInterrupt):
+            raise KeyboardInterrupt from None
         raise
-    finally:
-        if plan.pool is not None:
-            plan.pool.close()
-    return _summarize(module, board, notes) if trainer.is_global_zero else None
 
 
-def _summarize(module: LearnModule, board: Board, notes: list[str]) -> dict[str, Any]:
+def _summarize(module: LearnModule, monitor: TensorBoardMonitor, notes: list[str]) -> dict[str, Any]:
     config, loop, agent = module.plan.config, module.loop, io.load(module.folder.agent)
     summary = {
         "folder": str(module.folder.path),
         "env": config.env,
         "steps": loop.steps,
         "rounds": loop.round,
-        "training_seconds": round(module.progress["seconds"], 3),
-        "agent_step": module.progress["best_step"],
+        "training_seconds": round(module.progress.seconds, 3),
+        "agent_step": module.progress.best_step,
         "num_features": agent.basis.num_features,
         "solver": asdict(agent.head.report),
         "return": None,
         "notes": notes,
     }
     results = {"final/training_seconds": summary["training_seconds"]}
-    if config.env and config.eval_episodes:  # fresh episodes, since the others took part in choosing it
+    if config.evaluates:  # fresh episodes, since the others took part in choosing it
         returns = module.evaluate(agent, 2 * config.seed + 1)
         summary |= {"return": returns.mean(), "return_std": returns.std(), "episodes": len(returns)}
         results["final/return"] = summary["return"]
@@ -119,6 +133,6 @@ def _summarize(module: LearnModule, board: Board, notes: list[str]) -> dict[str,
         assert loop.data is not None
         summary |= {"dropped_rows": module.plan.dropped_rows, **assess(agent, loop.data)}
         results |= {f"final/{k}": summary[k] for k in ("held_out_bellman_error", "coverage") if summary[k] is not None}
-    board.finish(vars(config), results, module.position[0])
+    monitor.finish(module, agent, asdict(config), results)
     write_text(module.folder.summary, json.dumps(summary, indent=2) + "\n")
     return summary
