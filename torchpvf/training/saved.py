@@ -8,7 +8,7 @@ from typing import Any
 
 from torchpvf import io
 from torchpvf.control.agent import LinearAgent
-from torchpvf.data.readers import read_transitions
+from torchpvf.data.logs.read import read_transitions
 from torchpvf.data.transitions import Transitions
 from torchpvf.training.folder import RunFolder
 
