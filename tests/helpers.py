@@ -79,6 +79,27 @@ class Corridor(gym.Env):
         return self.position, self.reward, bool(self.position[0] >= self.length), False, {}
 
 
+def scripted(observations, actions, step):
+    """Makes environments whose one number of state starts at 0. ``step(state, action)`` gives the next, a reward and
+    whether that is the end."""
+
+    class Env(gym.Env):
+        observation_space, action_space = observations, actions
+
+        def reset(self, *, seed=None, options=None):
+            self.state = 0
+            return self.observe(), {}
+
+        def step(self, action):
+            self.state, reward, terminated = step(self.state, action)
+            return self.observe(), reward, terminated, False, {}
+
+        def observe(self):
+            return np.full(observations.shape, self.state, observations.dtype)[()]
+
+    return Env
+
+
 def observed_as(space, convert):
     """A corridor whose position is shown through another observation space."""
     return lambda: gym.wrappers.TransformObservation(Corridor(), lambda obs: convert(float(obs[0])), space)

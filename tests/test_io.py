@@ -2,6 +2,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
@@ -72,12 +73,23 @@ def test_bad_files_are_refused_and_nothing_is_run(cartpole_agent, tmp_path):
     ids=["default", "knn", "tabular", "fourier", "neural"],
 )
 def test_onnx_picks_the_same_actions(env, basis, tmp_path):
-    data = pvf.collect(env, 1_700)
+    data = pvf.collect(env, 1_700).binned()
     agent = pvf.LinearAgent(basis, pvf.LSPIHead(max_iterations=9)).fit(data)
     pvf.export_onnx(agent, tmp_path / "agent.onnx")
     action, q = onnxruntime.InferenceSession(tmp_path / "agent.onnx").run(None, {"obs": data.obs.float().numpy()})
     np.testing.assert_allclose(q, agent(data.obs), rtol=1e-3, atol=1e-3)
     assert (action == agent.act(data.obs)).mean() > 0.995
+
+
+@pytest.mark.parametrize(("env", "bins"), [("FrozenLake-v1", None), ("Pendulum-v1", 3)])
+def test_onnx_gives_no_action_for_nan(env, bins, tmp_path):
+    data = pvf.collect(env, 300, action_bins=bins)
+    pvf.export_onnx(pvf.LinearAgent(pvf.FourierBasis(4) if bins else pvf.OneHotBasis()).fit(data), tmp_path / "a.onnx")
+    obs = data.obs[:3].float().numpy().copy()
+    obs[1:, 0] = np.nan, np.inf
+    action, q = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"obs": obs})
+    assert [gym.make(env).action_space.contains(one) for one in action] == [True, False, False]
+    assert np.isnan(q).all(1).tolist() == [False, True, True]
 
 
 def test_import_is_light():

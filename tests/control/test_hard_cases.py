@@ -1,0 +1,156 @@
+"""Inputs on which a learner is easily wrong in silence."""
+
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Discrete
+
+import torchpvf as pvf
+from tests.helpers import scripted, exact_data
+from torchpvf.envs.chains import chain
+
+
+def bare(data, convert=lambda obs: obs, offset=0.0):
+    """The same steps as plain numbers, with no word of their spaces."""
+    obs, next_obs = convert(data.obs.numpy()), convert(data.next_obs.numpy())
+    return pvf.Transitions(obs, data.action, data.reward + offset, next_obs, data.terminated, data.truncated)
+
+
+def test_whole_number_readings_are_not_taken_for_a_table():
+    def read(obs):
+        return (obs * np.array([5, 3, 57.3, 3])).round()
+
+    agent = pvf.train(bare(pvf.collect("CartPole-v1", 5_000), read))
+    assert pvf.evaluate(lambda obs: agent.act(read(obs)), "CartPole-v1", 3).returns.mean() > 400
+
+
+def test_whole_numbers_with_walls_between_them_stay_a_table():
+    data = pvf.collect("torchpvf/FourRooms-v0", 1_500, env_kwargs={"observation": "position", "success": 0.8})
+    with warnings.catch_warnings(action="ignore"):
+        assert isinstance(pvf.train(bare(data)).basis, pvf.TabularSpectralBasis)
+
+
+@pytest.mark.parametrize("solver", ["damped", "exact"])
+def test_diverged_values_are_never_handed_over(solver):
+    """Action 1 is tried only between 0 and 0.01, where it pays from 0 to 1. A line through that goes on to 100."""
+    x = np.r_[np.linspace(0, 0.01, 50), np.linspace(0, 1, 50)]
+    data = pvf.Transitions(x, np.arange(100) < 50, np.r_[100 * x[:50], np.zeros(50)], x, np.ones(100))
+    loose = {"advantage_ridge": 1e-9, "action_caution": 0} if solver == "damped" else {}
+    with pytest.warns(UserWarning, match="diverged"):
+        agent = pvf.train(data, basis=pvf.PolynomialBasis(degree=1), head=pvf.LSPIHead(solver=solver, **loose))
+    assert agent.head.report.status == "diverged"
+    assert -1e-6 <= agent(data.obs).min() < agent(data.obs).max() <= 1 + 1e-6
+
+
+@pytest.mark.parametrize("offset", [1e9, -1e9])
+@pytest.mark.parametrize(
+    ("basis", "head"),
+    [
+        (pvf.OneHotBasis(), pvf.LSPIHead(0.9)),
+        (pvf.FourierBasis(8), pvf.LSPIHead(0.9)),
+        (pvf.FourierBasis(8), pvf.LSPIHead(0.9, solver="exact")),
+        (pvf.OneHotBasis(), pvf.QLearningHead(0.9, num_updates=100)),
+    ],
+    ids=["table", "damped", "exact", "q-learning"],
+)
+def test_a_reward_offset_only_shifts_the_values(basis, head, offset):
+    data, states = exact_data(chain(8)), np.arange(8)
+    with warnings.catch_warnings(action="ignore"):
+        plain, shifted = (pvf.train(bare(data, offset=x), basis=basis, head=head)(states) for x in (0, offset))
+    np.testing.assert_allclose(shifted - 10 * offset, plain, atol=0.01)
+
+
+def test_a_reward_offset_does_not_change_online_training():
+    def trained(offset):
+        def env():
+            return gym.wrappers.TransformReward(gym.make("Pendulum-v1"), lambda reward: reward + offset)
+
+        return pvf.train(env, 500, action_bins=3)
+
+    obs = pvf.collect("Pendulum-v1", 400).obs
+    assert (trained(0).act(obs) == trained(1e6).act(obs)).mean() > 0.95
+
+
+def test_a_reward_past_the_thousandth_step_is_found():
+    def step(state, action):
+        if state == 0 and action == 0:
+            return 0, 1, True
+        return state + 1, 100 * (state == 1_049), state == 1_049
+
+    env = scripted(Box(0, 1_050, (1,)), Discrete(2), step)
+    assert pvf.train(env, 2_500, head=pvf.LSPIHead(0.999)).act([0]) == 1
+
+
+@pytest.mark.parametrize(("env", "steps"), [("torchpvf/FourRooms-v0", 500), ("FrozenLake-v1", 750)])
+def test_a_table_that_has_not_settled_says_so(env, steps):
+    with pytest.warns(UserWarning, match="has not settled.*more steps are needed"):
+        pvf.train(env, steps, head=pvf.LSPIHead(0.9))
+
+
+def test_a_noisy_log_is_called_unsettled_until_it_is_long_enough():
+    def log(size):
+        rng = np.random.default_rng(0)
+        state, action = rng.integers(6, size=size), rng.integers(2, size=size)
+        return pvf.Transitions(state, action, rng.random(size) < 0.1 * state + 0.2 * action, state, np.ones(size))
+
+    with pytest.warns(UserWarning, match="another policy would be better"):
+        pvf.train(log(100), basis=pvf.OneHotBasis())
+    with warnings.catch_warnings(action="error"):
+        pvf.train(log(10_000), basis=pvf.OneHotBasis())
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        *(pvf.LSPIHead(0.5, **{name: value}) for name in ("caution", "softness", "ridge") for value in (0, 0.01)),
+        pvf.LSPIHead(0.5, solver="exact"),
+        pvf.QLearningHead(0.5, num_updates=200),
+    ],
+    ids=repr,
+)
+def test_no_option_makes_a_table_pick_an_untried_action(head):
+    data = pvf.Transitions([0, 0, 1] * 9, [0, 1, 1] * 9, [-5, -9, -7] * 9, [1, 1, 2] * 9, [0, 0, 1] * 9)
+    agent = pvf.LinearAgent(pvf.TabularSpectralBasis(), head).fit(data)
+    assert agent.act([0, 1]).tolist() == [0, 1]
+    assert agent(0).tolist() == pytest.approx([-8.5, -12.5], abs=0.1)
+
+
+@pytest.mark.parametrize("name", ["caution", "softness", "trace_decay", "advantage_ridge", "lookahead", "max_samples"])
+def test_the_exact_solver_refuses_what_it_would_ignore(name):
+    with pytest.raises(ValueError, match=f"{name}=1.*no effect"):
+        pvf.LSPIHead(solver="exact", **{name: 1})
+
+
+@pytest.mark.parametrize("name", ["recency", "lookahead", "trace_cut", "max_samples"])
+def test_a_table_refuses_what_it_would_ignore(name):
+    with pytest.raises(ValueError, match=f"{name}=1.*no effect"):
+        pvf.train("FrozenLake-v1", 250, head=pvf.LSPIHead(**{name: 1}))
+
+
+@pytest.mark.parametrize("ends", [True, False])
+def test_a_bandit_with_a_constant_observation(ends):
+    env = scripted(Box(-1, 1, (1,)), Discrete(3), lambda state, action: (0, [0.2, 0.9, 0.5][action], ends))
+    with warnings.catch_warnings(action="error"):
+        assert pvf.train(env, 500).act([0]) == 1
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "parts"),
+    [
+        (Box(0, 9, (4,)), 100, {"basis": pvf.RBFBasis(centers_per_dim=6)}),
+        (Discrete(400), 200, {"basis": pvf.OneHotBasis(), "head": pvf.LSPIHead(solver="exact")}),
+    ],
+)
+def test_too_many_weights_are_refused_before_the_first_step(observations, actions, parts):
+    env = scripted(observations, Discrete(actions), lambda state, action: pytest.fail("a step was taken"))
+    with pytest.raises(ValueError, match="features × actions"):
+        pvf.train(env, **parts)
+
+
+def test_default_bases_stay_inside_the_limit(monkeypatch):
+    monkeypatch.setattr("torchpvf.limits.WEIGHTS", pvf.limits.WEIGHTS._replace(most=40))
+    assert pvf.train("CartPole-v1", 250).basis.num_features == 20
+    with warnings.catch_warnings(action="ignore"):
+        assert pvf.train("torchpvf/FourRooms-v0", 500).basis.complete  # a table's cost is not quadratic
