@@ -96,7 +96,7 @@ def test_import_is_light():
     code = "import sys, torchpvf; print('torch' in sys.modules); from torchpvf import *; print(*sys.modules)"
     before, *modules = python("-c", code).stdout.split()
     assert before == "False"
-    assert "torch" in modules and not {"lightning", "matplotlib", "duckdb"} & set(modules)
+    assert "torch" in modules and not {"lightning", "matplotlib", "pandas"} & set(modules)
 
 
 def test_a_run_of_format_1_opens_and_resumes(tmp_path):

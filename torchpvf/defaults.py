@@ -52,6 +52,15 @@ IMPORTANCE_ROWS = 1_000  # shares to within a percent or two
 RANDOM_WALK_SHARE = 0.5  # of the steps, for a basis of moves, which a policy's habits would distort
 
 
+def new_share(new_rows: int, old_rows: int, learned_from: int) -> float:
+    """The weight of a new solution beside the agent that it goes on from, which has ``old_rows`` of its experience.
+
+    New rows must make up for those that are lost. With none lost, one solve can still be unlucky, and a few hundred
+    steps are too few to show it.
+    """
+    return min(new_rows / max(learned_from - old_rows, min(learned_from / 2, 1_000)), 1.0)
+
+
 def round_steps(taken: int) -> int:
     """A fifth of the steps so far: the policy changes fastest at first, when solves are also cheapest."""
     return int(min(max(0.2 * taken, 250), 4_000))
@@ -127,14 +136,18 @@ def solves_table(basis: Basis, given: Mapping[str, Any]) -> bool:
     return whole and replace(TABLE, **given).plain
 
 
-def backups(basis: Basis, size: float, given: Mapping[str, Any], *, warm: bool, offline: bool) -> Backups:
+def backups(basis: Basis, size: float, gamma: float, given: Mapping[str, Any], *, warm: bool, offline: bool) -> Backups:
     """The settings for ``size`` rows, with those that the user has ``given``. ``warm``: from earlier Q-values."""
+    # The figures below are for the default discount. Values take longer to spread over a longer horizon, and
+    # pessimism compounds over it.
+    horizons = max(round((1 - GAMMA) / (1 - gamma), 6), 1)
+    longer = min(horizons, 10)
     if basis.discrete:  # states recur, so nothing that would leave a bias behind
         if solves_table(basis, given):
             return replace(TABLE, **given)
-        return replace(Backups(200 if warm else 2_000), **given)
+        return replace(Backups(round(longer * (200 if warm else 2_000))), **given)
     settings = Backups(
-        min(max(round(6e6 / size), 2), 30) if warm else 300,  # very many rows only refine what fewer have found
+        round(longer * (min(max(round(6e6 / size), 2), 30) if warm else 300)),  # very many rows only refine
         tolerance=1e-4,  # about float32's rounding of the sums
         trace_decay=0.6,  # real returns carry rewards further than 30 backups would
         softness=0.3 / (1 + size / 1_500),  # keeps a slope where values saturate, until the data shows one
@@ -144,7 +157,7 @@ def backups(basis: Basis, size: float, given: Mapping[str, Any], *, warm: bool, 
         # In a small log every state has a high leverage, and full caution would drown the rewards.
         caution = min(max((size / 20_000) ** 0.5, 0.25), 1.0)
         settings = replace(
-            settings, ridge=0.018 * growth, advantage_ridge=4 * growth, caution=caution, action_caution=0.05
+            settings, ridge=0.018 * growth, advantage_ridge=4 * growth, caution=caution, action_caution=0.05 / horizons
         )
     else:
         late = min(max(size / 10_000, 1), 3)
@@ -153,12 +166,15 @@ def backups(basis: Basis, size: float, given: Mapping[str, Any], *, warm: bool, 
         if not basis.needs_random_walk:  # that walk tried every action, and a modelled move could cross a wall
             # Overestimates of untried actions drive exploration at first. Once ε is small, they feed on each other.
             settings = replace(settings, action_caution=late - 1, lookahead=0.9)
+    settings = replace(settings, caution=settings.caution / horizons)
     return replace(settings, **given)
 
 
 def novelty_backups(basis: Basis, size: float) -> Backups:
     """The settings for the novelty policy, which must not be cautious, nor favour recent rows."""
     if basis.complete:
-        return backups(basis, size, {"max_iterations": 300}, warm=False, offline=True)
+        return backups(basis, size, NOVELTY_GAMMA, {"max_iterations": 300}, warm=False, offline=True)
     # Softness keeps a slope where the leverage saturates.
-    return backups(basis, size, {"softness": 0.2, "caution": 0, "action_caution": 0}, warm=True, offline=True)
+    return backups(
+        basis, size, NOVELTY_GAMMA, {"softness": 0.2, "caution": 0, "action_caution": 0}, warm=True, offline=True
+    )

@@ -5,10 +5,11 @@ import warnings
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Discrete
 
 import torchpvf as pvf
-from tests.helpers import scripted, exact_data
+from tests.helpers import exact_data, scripted
 from torchpvf.envs.chains import chain
 
 
@@ -56,7 +57,7 @@ def test_diverged_values_are_never_handed_over(solver):
     ids=["table", "damped", "exact", "q-learning"],
 )
 def test_a_reward_offset_only_shifts_the_values(basis, head, offset):
-    data, states = exact_data(chain(8)), np.arange(8)
+    data, states = exact_data(chain(8)), torch.arange(8.0).double()[:, None]
     with warnings.catch_warnings(action="ignore"):
         plain, shifted = (pvf.train(bare(data, offset=x), basis=basis, head=head)(states) for x in (0, offset))
     np.testing.assert_allclose(shifted - 10 * offset, plain, atol=0.01)
@@ -79,8 +80,16 @@ def test_a_reward_past_the_thousandth_step_is_found():
             return 0, 1, True
         return state + 1, 100 * (state == 1_049), state == 1_049
 
-    env = scripted(Box(0, 1_050, (1,)), Discrete(2), step)
-    assert pvf.train(env, 2_500, head=pvf.LSPIHead(0.999)).act([0]) == 1
+    parts = {"head": pvf.LSPIHead(0.999), "basis": pvf.OneHotBasis(), "exploration": pvf.Exploration(round_steps=2_500)}
+    agent = pvf.train(scripted(Discrete(1_051), Discrete(2), step), 2_500, **parts)
+    assert agent(0).tolist() == pytest.approx([1, 100 * 0.999**1_049])
+
+
+def test_a_long_horizon_is_not_cut_short_by_caution_or_too_few_backups():
+    steps = np.arange(1_050.0)
+    data = pvf.Transitions(steps + 0.5, 0 * steps, 100 * (steps == 1_049), steps + 1.5, steps == 1_049)
+    agent = pvf.LinearAgent(pvf.FourierBasis(20), pvf.LSPIHead(0.999)).fit(data)
+    assert agent.value([0.5]).item() == pytest.approx(100 * 0.999**1_049, rel=0.2)
 
 
 @pytest.mark.parametrize(("env", "steps"), [("torchpvf/FourRooms-v0", 500), ("FrozenLake-v1", 750)])

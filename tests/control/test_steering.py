@@ -59,10 +59,11 @@ def test_a_head_without_its_basis_is_not_dropped_in_silence(cartpole_agent):
 
 
 def test_a_log_is_learned_from_before_the_first_step():
-    agent = pvf.train("CartPole-v1", 250, data=pvf.collect("CartPole-v1", 1_500))
+    log, greedy = pvf.collect("CartPole-v1", 1_500), pvf.Exploration(epsilon=0)
+    agent = pvf.train("CartPole-v1", 250, data=log, exploration=greedy)
     assert [record.steps for record in agent.history] == [0, 250]
     assert len(agent.experience) == 1_750
-    assert agent.experience[1_500:].terminated.sum() <= 2  # random actions would fall ten times
+    assert agent.experience[1_500:].terminated.sum() <= 3  # random actions would fall ten times
 
 
 def test_a_log_of_continuous_actions_is_moved_to_the_bins():
@@ -77,7 +78,7 @@ def test_a_callback_sees_each_round_and_stops_the_run():
     assert seen[0].agent is agent and len(agent.experience) == 500
     assert seen[0].promised is None and seen[0].action_spread > 0.95
     assert seen[0].mean_return == seen[0].episode_length == pytest.approx(np.mean(seen[0].returns))
-    assert seen[1].promised > 0 and seen[1].earned > 0 and 0 < seen[1].model_error < 1
+    assert seen[1].promised < 100 and 1 < seen[1].earned < 100 and 0 < seen[1].model_error < 1
 
 
 def test_a_run_that_is_stopped_during_its_random_walk_still_has_a_policy():

@@ -59,7 +59,7 @@ def values_of_three_steps(actions, **options):
     """Q along a path that pays 0, 0 and then 8, after one backup from Q-values of 2 for action 0 and 0 for action 1."""
     obs = np.array([[0.5], [1.5], [2.5], [9.5], [10.5]])
     data = pvf.Transitions(obs, [*actions, 0, 1], [0, 0, 8, -9, -9], obs + np.c_[[1, 1, 1, 5, 5]], [0, 0, 1, 1, 1])
-    plain = {"ridge": 1e-9, "advantage_ridge": 1e-9, "softness": 0, "caution": 0, "action_caution": 0}
+    plain = {"ridge": 1e-4, "advantage_ridge": 1e-4, "softness": 0, "caution": 0, "action_caution": 0}
     head = pvf.LSPIHead(max_iterations=1, **plain | options)
     basis = pvf.FourierBasis(12).fit(data)
     batch = head.batch(basis, data)

@@ -79,7 +79,7 @@ class LinearAgent(Fitted):
         """The head's outputs ``(*, n)``. Q-values are in the order of ``spaces.labels``."""
         spaces = self.spaces
         if isinstance(obs, Tensor):
-            rows, lead = self.basis.rows(obs)
+            rows, lead = self.basis.flat_rows(obs)
         else:
             array, lead = spaces.rows(obs)
             rows = torch.as_tensor(array, device=self.device)

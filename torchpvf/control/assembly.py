@@ -54,7 +54,7 @@ def assemble(
         message = "the head's weights are not for this basis and these actions, so only its settings are used"
         warnings.warn(f"{message}; to go on from a trained agent, pass it as agent=", stacklevel=4)
     new.experience = data
-    return new, Task(spaces, pool.time_limit if pool else None, new.fitted, keep_basis), data
+    return new, Task(spaces, pool.time_limit if pool else None, new.fitted, keep_basis, len(experience or ())), data
 
 
 def _in_spaces(data: Transitions, spaces: Spaces) -> Transitions:

@@ -26,6 +26,7 @@ class Task:
     Attributes:
         horizon: The environment's time limit, if it has one.
         going_on: Whether to go on from the agent's present policy, rather than start afresh.
+        old_rows: How many of the rows that the run begins with are that policy's own experience.
         keep_basis: Whether the basis is to stay as it is.
     """
 
@@ -33,6 +34,7 @@ class Task:
     horizon: int | None = None
     going_on: bool = False
     keep_basis: bool = False
+    old_rows: int = 0
 
 
 class Learner(Protocol):

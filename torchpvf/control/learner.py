@@ -32,8 +32,8 @@ SOLVER_SCALARS = ("bellman_error", "policy_change", "iterations")
 class QLearner:
     """Fits the basis anew as the data and the policy change, and solves from the last round's Q-values.
 
-    An agent that goes on without its experience is a prior, worth the rows that it was learned from. Until there
-    are as many new ones, its basis is kept, and each solution is blended with it in proportion.
+    An agent that training goes on from is a prior. Until there are enough new rows to outweigh it, its basis is kept,
+    and each solution is blended with it in proportion.
 
     Attributes:
         informed: Whether the Q-values say anything about the task; ``None`` before there are any.
@@ -55,10 +55,9 @@ class QLearner:
         self.informed: bool | None = agent.facts.get("informed", True) if task.going_on else None
         self.ended, self._offline, self._basis_notes = False, False, list[str]()
         self.batch: Batch | None = None
-        self._prior, self._prior_rows = None, 0
-        if self.informed:
-            self._prior_rows = agent.facts.get("rows") or sum(head.report.action_counts.values())
-            self._prior = copy.deepcopy(head) if len(agent.experience or ()) < self._prior_rows else None
+        self._prior = copy.deepcopy(head) if self.informed else None
+        self._prior_rows = agent.facts.get("rows", sum(head.report.action_counts.values())) if self.informed else 0
+        self._old_rows, self._share = task.old_rows, 1.0
 
     @property
     def needs_random_walk(self) -> bool:
@@ -73,7 +72,9 @@ class QLearner:
             return {}
         limit, size = head.sample_limit(agent.basis), int(ranks.sum(torch.tensor(len(data))))
         informed, self.ended = offline or has_signal(data, ranks), bool(ranks.sum(data.terminated.sum()))
-        prior = self._prior if size < self._prior_rows or not informed else None
+        if self._prior is not None:
+            self._share = informed * defaults.new_share(size - self._old_rows, self._old_rows, self._prior_rows)
+        prior = self._prior if self._share < 1 else None
         working = data.sample(limit and ranks.share(limit), rng, 0.0 if offline else defaults.EARLIEST_SHARE)
         start = self._q_values(working.index.states) if self.informed else None
         once = self.needs_random_walk or (offline and self.offline_rounds == 1)  # then the basis sees every row
@@ -87,9 +88,9 @@ class QLearner:
             batch = head.batch(agent.basis, data if limit == size else data.sample(ranks.share(limit), rng), ranks)
             self._solve(batch, batch.features.times(head.weight).double().add_(head.bias), offline, prior)
         if prior is not None:
-            head.blend(prior, 1 - size / self._prior_rows if informed else 1.0)
+            head.blend(prior, 1 - self._share)
         self.batch, self.informed, self._offline = None if offline else batch, informed or prior is not None, offline
-        rows = self._prior_rows if prior else size
+        rows = max(self._prior_rows, size)
         agent.bind(data.spaces, informed=self.informed, keep_basis=self.keep_basis, rows=rows)
         scalars = {f"solver/{name}": head.facts["report"][name] for name in SOLVER_SCALARS}
         scalars |= {"basis/num_features": agent.basis.num_features, "model/error": head.facts["model_error"]}
@@ -153,7 +154,7 @@ class QLearner:
     @torch.no_grad()
     def _unsettled(self, data: Transitions, ranks: Ranks) -> str | None:
         head, gamma = self.head, min(self.gamma, 1 - 1e-6)
-        if self._prior is not None and self.agent.facts["rows"] == self._prior_rows:  # these rows are not all it knows
+        if self._share < 1:  # these rows are not all it knows
             return None
         batch = self.batch or head.batch(self.agent.basis, data, ranks)
         if not self._offline and (share := untried_share(batch)) > defaults.UNSETTLED_UNTRIED:

@@ -17,7 +17,6 @@ from torchpvf.control.table import value_iteration
 from torchpvf.graph.modes import working_dtype
 from torchpvf.options import Count, Fraction, NonNegative, Positive, takes
 
-
 CONTINUOUS_ONLY = ("recency", "lookahead", "max_samples")
 DAMPED_ONLY = ("advantage_ridge", "trace_decay", "trace_cut", "softness", "caution", "action_caution", *CONTINUOUS_ONLY)
 
@@ -65,7 +64,8 @@ class LSPIHead(LinearHead):
             least-squares backups instead, and is far steadier.
         ridge: Exact: added to the diagonal; by default just enough to solve. Damped: the penalty on the
             roughness of what the actions have in common. Penalties count against sums, not means.
-        max_iterations: Exact: 30. Damped: 30 from earlier Q-values, else 300; more for discrete states.
+        max_iterations: Exact: 30. Damped: 30 from earlier Q-values, else 300; more for discrete states
+            and for a ``gamma`` above 0.99.
         tolerance: Exact: stop when ``‖w - w'‖²`` is at most this. Damped: when no Q-value moves by more than
             this share of their range.
         advantage_ridge: Damped: the penalty on the roughness of the differences between actions.
@@ -136,6 +136,8 @@ class LSPIHead(LinearHead):
             iterations, tolerance = options.max_iterations or defaults.EXACT_ITERATIONS, options.tolerance or 0.0
             return policy_iteration(problem, ridge=options.ridge, max_iterations=iterations, tolerance=tolerance)
         warm = problem.start is not None
-        settings = defaults.backups(batch.basis, batch.size, self._given(), warm=warm, offline=problem.offline)
+        settings = defaults.backups(
+            batch.basis, batch.size, problem.gamma, self._given(), warm=warm, offline=problem.offline
+        )
         solver = value_iteration if settings.plain else fitted_q_iteration
         return replace(solver(problem, settings), settings=asdict(settings))

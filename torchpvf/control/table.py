@@ -1,9 +1,12 @@
 """Solving when the basis can express any function of the states, so that each fit is exact."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
 from torchpvf import defaults
+from torchpvf.bases.state_table import TableBasis
 from torchpvf.control.solution import Problem, Solution, Status
 from torchpvf.regression.batch import Batch
 
@@ -17,7 +20,8 @@ class Table:
     """
 
     def __init__(self, batch: Batch) -> None:
-        self.batch, self.states, self.row = batch, batch.basis.states, batch.basis.index(batch.states)
+        basis = cast(TableBasis, batch.basis)
+        self.batch, self.states, self.row = batch, basis.states, basis.index(batch.states)
         self.counts = self.total(batch.counts)
         self.tried = self.counts > 0
 

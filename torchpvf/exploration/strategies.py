@@ -108,7 +108,7 @@ def held_random_actions(pick: Pick, epsilon: np.ndarray, max_hold: int, count: i
                 run.clear()
             if not run and draw < epsilon[copy % len(epsilon)]:
                 length = min(rng.zipf(2), max_hold)
-                run += length * [rng.integers(count) if mask is None else rng.choice(mask[row].nonzero()[0])]
+                run += length * [int(rng.integers(count) if mask is None else rng.choice(mask[row].nonzero()[0]))]
             held.append(run.pop() if run else -1)
         actions = np.array(held)
         return actions if min(held) >= 0 else np.where(actions >= 0, actions, pick(obs, which, mask))
