@@ -104,7 +104,7 @@ class Fitted(nn.Module):
             if saved["options"]:
                 self.options = replace(self.options, **saved["options"])  # type: ignore[type-var]
             self.facts = _Facts(saved["facts"])
-            state[prefix + "description"] = _encode(saved)
+            state[prefix + "description"] = _encode(saved).to(encoded)
         elif encoded is not None:
             self.facts = _Facts()
         resize_buffers(self, state, prefix)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import torchpvf as pvf
 from tests.bases.makers import MAKERS, close, data_for, fitted
@@ -134,6 +135,10 @@ def test_vmap(basis, obs):
 def test_export_with_a_dynamic_batch(basis, obs):
     program = torch.export.export(basis, (obs,), dynamic_shapes=({0: torch.export.Dim("batch")},))
     close(program.module()(obs[:3]), basis(obs[:3]))
+
+
+def test_a_traced_graph_holds_nothing_of_its_example(basis, obs):
+    close(make_fx(basis)(obs[:5])(obs[5:10]), basis(obs[5:10]))
 
 
 def test_compiles_to_one_graph(basis, obs):

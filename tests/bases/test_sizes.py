@@ -18,8 +18,9 @@ def test_more_parts_than_features_are_refused_with_their_sizes():
     with pytest.raises(ValueError, match="6 disconnected parts, of 9, 8, 7, 6, 5, 4 states"):
         pvf.TabularSpectralBasis(3).fit_graph(sp.block_diag([path_graph(size) for size in sizes]))
     clusters = torch.cat([uniform(size, 2) + 50 * size for size in sizes])
-    with pytest.raises(ValueError, match="6 disconnected parts, of 9, 8, 7, 6, 5, 4 states"):
-        pvf.SpectralBasis(3, radius=2, scaling="none").fit(clusters)
+    for kind in (pvf.SpectralBasis, pvf.DiffusionWaveletBasis):
+        with pytest.raises(ValueError, match="6 disconnected parts, of 9, 8, 7, 6, 5, 4 states"):
+            kind(3, edges="radius", radius=2, scaling="none").fit(clusters)
 
 
 def test_a_default_count_grows_to_tell_the_parts_apart():

@@ -11,7 +11,7 @@ from torchpvf.bases.graph_basis import GraphBasis
 from torchpvf.bases.landmark_graph import GraphOptions, LandmarkGraph
 from torchpvf.bases.nystrom import Nystrom
 from torchpvf.graph.affinity import EdgesLike
-from torchpvf.graph.laplacian import OperatorLike, standardize
+from torchpvf.graph.laplacian import OperatorLike, find_parts, require_parts, standardize
 from torchpvf.graph.wavelets import diffusion_wavelets
 from torchpvf.options import takes
 
@@ -53,8 +53,10 @@ class DiffusionWaveletBasis(GraphBasis):
     def fit(self, data: Any) -> Self:
         sample, options = Sample.of(data), self.options
         graph = LandmarkGraph.build(*self._subsample(sample), options, sample)
-        functions, levels = diffusion_wavelets(options.laplacian.reweight(graph.weights), options.precision)
-        count = options.num_features or min(len(levels), self.max_features)
+        weights = options.laplacian.reweight(graph.weights)
+        count = options.num_features or min(len(weights), self.max_features)
+        require_parts(find_parts(weights), count)
+        functions, levels = diffusion_wavelets(weights, options.precision)
         values = standardize(functions[:, :count])
         state = Nystrom.fit(graph, options.laplacian, values, values)
         facts = {**sample.facts, "graph": graph.facts()}

@@ -192,12 +192,7 @@ def smoothest(
     suspect = len(values) > 1 and values[1] < 2e-5 * (1 if normalized else degree.max())
     parts = find_parts(weights) if suspect else torch.zeros(size, dtype=torch.long, device=null.device)
     num_parts = int(parts.max()) + 1
-    if num_parts > max(count, most):
-        sizes = ", ".join(map(str, parts.bincount()[:12].tolist())) + ", …" * (num_parts > 12)
-        raise TooFewStatesError(
-            f"the graph has {num_parts} disconnected parts, of {sizes} states, which {max(count, most)} features "
-            "cannot tell apart; raise num_features, or join the parts with more data or more edges"
-        )
+    require_parts(parts, max(count, most))
     if num_parts > count:
         return smoothest(given, operator, min(num_parts + count, most, size))
     indicators = parts[:, None] == torch.arange(-1, num_parts - 1, device=parts.device)
@@ -225,6 +220,17 @@ def find_parts(weights: Tensor) -> Tensor:
     _, labels = connected_components(sp.csr_array(graph > 1e-13), directed=False)
     rank = np.argsort(np.argsort(-np.bincount(labels), kind="stable"))
     return torch.from_numpy(rank[labels]).to(weights.device)
+
+
+def require_parts(parts: Tensor, count: int) -> None:
+    """Refuse more of ``find_parts`` than ``count`` features can give values of their own."""
+    sizes = parts.bincount().tolist()
+    if len(sizes) > count:
+        listed = ", ".join(map(str, sizes[:12])) + ", …" * (len(sizes) > 12)
+        raise TooFewStatesError(
+            f"the graph has {len(sizes)} disconnected parts, of {listed} states, which {count} features cannot tell "
+            "apart; raise num_features, or join the parts with more data or more edges"
+        )
 
 
 def warn_of_parts(num_parts: int, way_out: str) -> None:

@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.overrides import has_torch_function
 
 
 def is_concrete(tensor: Tensor) -> bool:
@@ -9,8 +10,11 @@ def is_concrete(tensor: Tensor) -> bool:
     return not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and torch.func.debug_unwrap(tensor) is tensor
 
 
-def is_differentiated(tensor: Tensor) -> bool:
-    return tensor.requires_grad or torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+def is_plain(tensor: Tensor) -> bool:
+    """Whether ``tensor`` is just numbers in main memory, with no gradient or tracer following what is done to them."""
+    if not (is_concrete(tensor) and tensor.is_cpu) or tensor.requires_grad or has_torch_function((tensor,)):
+        return False
+    return torch.autograd.forward_ad.unpack_dual(tensor).tangent is None
 
 
 def working_dtype(device: torch.device) -> torch.dtype:

@@ -7,7 +7,7 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from torchpvf.graph.modes import is_concrete, is_differentiated
+from torchpvf.graph.modes import is_concrete, is_plain
 
 BLOCK = 1 << 17  # entries of a distance matrix that are worked on at a time; they fit in cache
 
@@ -31,7 +31,7 @@ def squared_distances(queries: Tensor, points: Tensor, point_norms: Tensor | Non
 
 def kth_smallest(distances: Tensor, rank: int) -> Tensor:
     """``(n, 1)``, each row's entry of this rank, from 0."""
-    if is_concrete(distances) and distances.is_cpu and not is_differentiated(distances):  # five times topk's speed
+    if is_plain(distances):  # five times topk's speed
         return torch.from_numpy(np.partition(distances.numpy(), rank)[:, rank : rank + 1])
     return distances.topk(rank + 1, largest=False).values[:, -1:]
 
