@@ -13,9 +13,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import gymnasium as gym
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from gymnasium.envs.classic_control import CartPoleEnv
 
@@ -107,7 +107,7 @@ def calls(args: argparse.Namespace) -> None:
         folder, table = Path(name), pvf.Transitions.concatenate([cartpole] * 10)
         write_csv(table, folder / "log.csv")
         write_csv(cartpole[:1_000], folder / "small.csv")
-        duckdb.read_csv(str(folder / "log.csv")).write_parquet(str(folder / "log.parquet"))
+        pd.read_csv(folder / "log.csv").to_parquet(str(folder / "log.parquet"))
         table.save(folder / "log.npz")
         operations = {
             "collect, 10,000 steps of CartPole": lambda: pvf.collect("CartPole-v1", 10_000),

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from types import SimpleNamespace
 from typing import Any, Self
 
 import torch
@@ -12,13 +11,6 @@ from torch import Tensor, nn
 from torchpvf.options import Options
 
 PLAIN = (str, int, float, list, tuple, dict, type(None))
-
-
-class _Facts(dict[str, Any]):
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
-            raise AttributeError(name)
-        return self[name]
 
 
 def read_description(encoded: Tensor) -> dict[str, Any]:
@@ -49,7 +41,7 @@ class Fitted(nn.Module):
 
     def __init__(self, *buffers: str) -> None:
         super().__init__()
-        self.facts: Any = _Facts()
+        self.facts: dict[str, Any] = {}
         for name in ("description", *buffers):
             self.register_buffer(name, torch.empty(0, dtype=torch.float64))
         self.register_load_state_dict_pre_hook(Fitted._before_load)
@@ -82,7 +74,7 @@ class Fitted(nn.Module):
         saved = {"class": type(self).__name__, "options": self.settings(), "objects": self._objects(), "facts": facts}
         for name, value in {**buffers, "description": _encode(saved)}.items():
             setattr(self, name, value.detach().to(self.device, torch.float64).contiguous())
-        self.facts = _Facts(json.loads(json.dumps(facts)))
+        self.facts = json.loads(json.dumps(facts))
         self._restore()
 
     def _restore(self) -> None:
@@ -103,10 +95,10 @@ class Fitted(nn.Module):
                 raise ValueError(f"this {saved['class']} does not match the saved one; {advice} {name}=")
             if saved["options"]:
                 self.options = replace(self.options, **saved["options"])  # type: ignore[type-var]
-            self.facts = _Facts(saved["facts"])
+            self.facts = saved["facts"]
             state[prefix + "description"] = _encode(saved).to(encoded)
         elif encoded is not None:
-            self.facts = _Facts()
+            self.facts = {}
         resize_buffers(self, state, prefix)
 
     def _after_load(self, _: Any) -> None:
@@ -132,7 +124,7 @@ class Fitted(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        if isinstance(self.facts, SimpleNamespace):  # pickled by 0.1, as in an SB3 model
+        if not isinstance(state["facts"], dict):  # pickled by 0.1, as in an SB3 model
             tensors, arguments = self.state_dict(), {**dict(self.named_children()), **vars(self.options)}
             vars(self).clear()
             type(self).__init__(self, **arguments)

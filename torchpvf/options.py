@@ -6,7 +6,6 @@ import importlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Annotated, Any, Concatenate, ParamSpec, TypeVar, dataclass_transform, get_type_hints
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -25,11 +24,6 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 @functools.cache
 def _adapter(hint: Any) -> TypeAdapter[Any]:
     return TypeAdapter(hint, config=ConfigDict(arbitrary_types_allowed=True))
-
-
-@functools.cache
-def _hints(owner: Any) -> dict[str, Any]:
-    return get_type_hints(owner, include_extras=True)
 
 
 def convert(name: str, value: Any, hint: Any) -> Any:
@@ -70,22 +64,6 @@ def takes(options: Callable[P, T]) -> Callable[[Callable[[S, T], None]], Callabl
         return wrapper
 
     return decorate
-
-
-def checked(init: Callable[P, None]) -> Callable[P, None]:
-    """Decorate ``__init__`` to check its arguments and keep them, defaults included, in ``self.options``."""
-    signature = inspect.signature(init)
-
-    @functools.wraps(init)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> None:
-        bound = signature.bind(*args, **kwargs)
-        bound.apply_defaults()
-        self = bound.arguments.pop("self")
-        options = {name: convert(name, value, _hints(init)[name]) for name, value in bound.arguments.items()}
-        self.options = SimpleNamespace(**options)
-        init(self, **options)
-
-    return wrapper
 
 
 def refuse_unknown(names: Iterable[str], known: Iterable[str], prefix: str = "") -> None:

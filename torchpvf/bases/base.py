@@ -170,8 +170,6 @@ class Basis(Fitted):
         lead = leading_shape(tuple(obs.shape), shape)
         return obs.reshape(-1, math.prod(shape)), lead
 
-    rows = flat_rows
-
     def _migrate(self, saved: dict[str, Any], state: dict[str, Any], prefix: str) -> None:
         if not self._inferred and hasattr(self, "norms"):  # format 1 did not keep a spectrum's
             state.setdefault(prefix + "norms", torch.ones_like(state[prefix + "eigenvalues"]))
