@@ -10,7 +10,6 @@ import torch
 
 import torchpvf as pvf
 from benchmarks import harness
-from torchpvf.control.online import OnlineRPI
 from torchpvf.sweep import mean_interval
 from torchpvf.training.config import overridden, read_settings
 from torchpvf.training.plan import Plan
@@ -56,10 +55,8 @@ def episode_length(settings: dict[str, Any], seed: int) -> float:
     torch.set_num_threads(1)
     plan = Plan({**settings, "seed": seed})
     loop, config = plan.loop, plan.config
-    assert isinstance(loop, OnlineRPI)
     with warnings.catch_warnings(action="ignore"):
-        loop.explore()
-        loop.learn()
+        loop.step()
     return pvf.evaluate(
         loop.agent, config.env, config.eval_episodes, seed=seed, env_kwargs=plan.eval_env_kwargs
     ).lengths.mean()

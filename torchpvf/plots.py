@@ -1,6 +1,5 @@
 """Pictures of a basis and of a policy. They are plain Matplotlib figures, and never open a window."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -14,15 +13,14 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import binary_dilation
-from torch import Tensor
 
 from torchpvf.bases import Basis
 from torchpvf.control.agent import LinearAgent
-from torchpvf.data.spaces import Layout, layout_width
 from torchpvf.data.transitions import Transitions
 
 MAX_POINTS, RESOLUTION = 2_000, 72
-PANELS = 8
+CARD, DPI = (4.0, 3.4), 160  # inches: type of 10 points can still be read once TensorBoard has shrunk this to a card
+MOST_BARS, MOST_ACTION_PANELS = 10, 6
 
 
 class StateMap:
@@ -37,7 +35,7 @@ class StateMap:
 
     def __init__(self, data: Transitions, cells: np.ndarray | None = None) -> None:
         states, discrete = data.index.states.double().numpy(), data.spaces.discrete
-        self.names = [name.replace("$", r"\$") for name in column_names(data.spaces.layout)]
+        self.names = list(map(_plain, data.spaces.columns))
         self.pixels: np.ndarray | None = None
         self.origin: Any = "lower"
         if discrete and cells is not None:
@@ -65,8 +63,9 @@ class StateMap:
         """Draw one value for each of ``states``. Returns what a colour bar needs."""
         states = self.states.numpy()
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(4, integer=self.discrete))
-        axes.tick_params(labelsize=8)
+            axis.set_major_locator(MaxNLocator(3, integer=self.discrete))
+        axes.tick_params(labelsize=9, length=2, pad=1)
+        axes.xaxis.labelpad = axes.yaxis.labelpad = 1
         if self.pixels is not None:
             image = np.full(self.pixels.max(0)[::-1] + 1, np.nan)
             image[*self.pixels.T[::-1]] = values
@@ -79,53 +78,71 @@ class StateMap:
             return axes.scatter(states[:, 0], values, c=values, s=12, linewidths=0, **style)
         x, y = sorted(np.argsort(-np.ptp(states, axis=0))[:2]) if self.discrete else _most_telling(states, values)
         axes.set(xlabel=self.names[x], ylabel=self.names[y], facecolor="0.92")
-        return axes.scatter(states[:, x], states[:, y], c=values, s=30 if self.discrete else 7, linewidths=0, **style)
+        return axes.scatter(states[:, x], states[:, y], c=values, s=24 if self.discrete else 5, linewidths=0, **style)
 
 
-def eigenfunctions(basis: Basis, where: StateMap) -> Figure:
-    """The first features after those that are constant on each part of the graph."""
-    features = _evaluate(basis, where.states)
+def eigenfunctions(basis: Basis, where: StateMap, *, count: int = 8, skip: int = 0) -> Figure:
+    """The first ``count`` features after those that are constant on each part of the graph, and ``skip`` more."""
+    with torch.no_grad():
+        features = basis(where.states.to(basis.device)).cpu().numpy()
     eigenvalues = getattr(basis, "eigenvalues", None)
-    first = getattr(basis.facts, "num_parts", 1)
-    shown = range(basis.num_features)[first : first + PANELS] or range(min(basis.num_features, PANELS))
-    figure = Figure((12, 5.6))
-    grid = figure.add_gridspec(2, PANELS // 2, left=0.06, right=0.99, top=0.88, bottom=0.1, wspace=0.38, hspace=0.48)
-    for place, i in enumerate(shown):
-        axes, limit = figure.add_subplot(grid[place]), np.quantile(np.abs(features[:, i]), 0.99) or 1
+    shown = range(basis.num_features)[basis.facts.get("num_parts", 1) + skip :] or range(basis.num_features)
+    figure, panels = _panels(len(shown[:count]))
+    for axes, i in zip(panels, shown, strict=False):
+        limit = np.quantile(np.abs(features[:, i]), 0.95) or 1
         where.draw(axes, features[:, i], "feature", cmap="RdBu_r", vmin=-limit, vmax=limit)
-        axes.set_title(f"φ{i}" + ("" if eigenvalues is None else f"   λ = {eigenvalues[i]:.3g}"), fontsize=10)
-    figure.suptitle(f"{type(basis).__name__}: {len(shown)} of {basis.num_features} features (blue < 0 < red)")
+        axes.set_title(f"φ{i}" + ("" if eigenvalues is None else f"  λ = {eigenvalues[i]:.2g}"), fontsize=10, pad=2)
     return figure
 
 
 def spectrum(basis: Basis) -> Figure:
     """The Laplacian's eigenvalues or, for a basis that has none, each feature's roughness penalty."""
     eigenvalues = getattr(basis, "eigenvalues", None)
-    figure, axes = _single_panel("Laplacian spectrum" if eigenvalues is not None else "Roughness penalty")
+    figure, (axes,) = _panels(1, "Laplacian spectrum" if eigenvalues is not None else "Roughness penalty")
     axes.plot((basis.roughness if eigenvalues is None else eigenvalues).cpu(), ".-", markersize=4, linewidth=0.7)
     axes.set(xlabel="feature", ylabel="penalty" if eigenvalues is None else "eigenvalue λ")
     return figure
 
 
 def value(agent: LinearAgent, where: StateMap) -> Figure:
-    figure, axes = _single_panel("Value of the greedy action")
-    values = _evaluate(agent, where.states).max(1)
+    """The discounted return that the policy expects."""
+    figure, (axes,) = _panels(1, "Value of the policy")
+    values = agent.value(where.states.to(agent.device)).cpu().numpy()
     low, high = np.quantile(values, [0.01, 0.99])
-    figure.colorbar(where.draw(axes, values, "value", cmap="viridis", vmin=low, vmax=high), label="max Q")
+    figure.colorbar(where.draw(axes, values, "value", cmap="viridis", vmin=low, vmax=high))
     return figure
 
 
 def actions(agent: LinearAgent, where: StateMap) -> Figure:
-    figure, axes = _single_panel("Greedy action")
+    """A colour for each enumerated action or, for continuous ones, a colour map for each of the first dimensions."""
     spaces = agent.spaces
-    count = len(spaces.labels)
+    chosen = spaces.encode(agent.act(where.states), len(where.states))
+    if spaces.continuous:
+        figure, panels = _panels(min(spaces.action_dim, MOST_ACTION_PANELS))
+        names = map(_plain, spaces.action_names or [f"action[{i}]" for i in range(spaces.action_dim)])
+        for axes, name, values, (low, high) in zip(panels, names, chosen.T, spaces.extent.T, strict=False):
+            figure.colorbar(where.draw(axes, values, name, cmap="coolwarm", vmin=low, vmax=high))
+            axes.set_title(name, fontsize=10, pad=2)
+        return figure
+    figure, (axes,) = _panels(1, "Action of the policy")
+    count, positions = len(spaces.labels), spaces.positions(chosen)
     colors = colormaps["tab10"](range(count)) if count <= 10 else colormaps["turbo"](np.linspace(0, 1, count))
-    greedy = _evaluate(agent, where.states).argmax(1)
-    where.draw(axes, greedy, "action index", cmap=ListedColormap(colors), vmin=-0.5, vmax=count - 0.5)
-    commonest = sorted(np.argsort(-np.bincount(greedy, minlength=count))[:12])
-    patches = [Patch(color=colors[i], label=str(np.round(spaces.decode(i), 2))) for i in commonest]
-    figure.subplots_adjust(right=0.8)
-    axes.legend(handles=patches, title="action", loc="center left", bbox_to_anchor=(1.01, 0.5), fontsize=8)
+    where.draw(axes, positions, "action index", cmap=ListedColormap(colors), vmin=-0.5, vmax=count - 0.5)
+    patches = []
+    for i in sorted(np.argsort(-np.bincount(positions, minlength=count))[:MOST_BARS]):
+        action = spaces.decode(i)
+        patches.append(Patch(color=colors[i], label=_plain(action if spaces.action_texts else np.round(action, 2))))
+    figure.legend(handles=patches, loc="outside right center", fontsize=9, handlelength=1, frameon=False)
+    return figure
+
+
+def importance(agent: LinearAgent, data: Transitions | None = None) -> Figure:
+    """The inputs with the greatest shares in the policy's decisions. See ``LinearAgent.importance``."""
+    names, shares = zip(*list(agent.importance(data).items())[:MOST_BARS], strict=True)
+    figure, (axes,) = _panels(1, "Importance of each input")
+    axes.bar_label(axes.barh(range(len(names)), shares, tick_label=list(map(_plain, names))), fmt="{:.0%}", padding=2)
+    axes.set(xlim=(0, 1.25 * max(shares) or 1), xticks=[], xlabel="share in the decisions")
+    axes.invert_yaxis()
     return figure
 
 
@@ -150,24 +167,20 @@ def grid_cells(env: gym.Env[Any, Any]) -> np.ndarray | None:
     return None
 
 
-def column_names(layout: Layout, stem: str = "obs") -> list[str]:
-    if isinstance(layout, list):
-        return [f"{stem}[{i}]" for i in range(layout_width(layout))] if layout else [stem]
-    parts: Sequence[tuple[str, Layout]] = list(layout.get("dict", {}).items()) or [
-        (f"{stem}[{i}]", part) for i, part in enumerate(layout["tuple"])
-    ]
-    return [name for key, part in parts for name in column_names(part, key)]
+def _panels(count: int, title: str | None = None) -> tuple[Figure, list[Axes]]:
+    """A figure with ``count`` panels in up to two rows. Up to four are the size of one card."""
+    rows = min(count, 2)
+    columns = -(-count // rows)
+    figure = Figure((CARD[0] * max(columns / 2, 1), CARD[1]), DPI, layout="constrained")
+    if title:
+        figure.suptitle(title)
+    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-def _single_panel(title: str) -> tuple[Figure, Axes]:
-    figure = Figure((6, 4.4))
-    figure.subplots_adjust(left=0.15, right=0.95, bottom=0.13)
-    return figure, figure.add_subplot(title=title)
-
-
-def _evaluate(module: Basis | LinearAgent, states: Tensor) -> np.ndarray:
-    with torch.no_grad():
-        return np.asarray(module(states.to(module.device)).cpu())
+def _plain(text: object) -> str:
+    """A user's name, short enough for an axis, and safe from being read as mathematics."""
+    name = str(text)
+    return (name if len(name) <= 20 else f"{name[:10]}…{name[-9:]}").replace("$", r"\$")
 
 
 def _most_telling(states: np.ndarray, values: np.ndarray) -> list[int]:

@@ -31,7 +31,7 @@ def test_the_real_command(tmp_path):
     assert result.stderr == ""  # no progress bar in a pipe
 
     events = EventAccumulator(str(folder)).Reload()
-    assert set(events.Tags()["images"]) == PICTURES
+    assert set(events.Tags()["images"]) == {*PICTURES, "basis/eigenfunctions_next", "policy/importance"}
     assert {"explore/return", "solver/bellman_error", "final/return"} <= set(events.Tags()["scalars"])
     evaluations = events.Scalars("eval/return")
     assert evaluations[-1].step == 2_000
@@ -63,7 +63,7 @@ def test_every_basis_by_name(train, name):
 @pytest.mark.parametrize("env", ["Blackjack-v1", "torchpvf/Chain-v0", "Taxi-v4", "Pendulum-v1"])
 def test_other_spaces_are_drawn(train, env):
     folder = train("--env", env, "--total_steps", 300, "--eval_episodes", 1)
-    assert set(EventAccumulator(str(folder)).Reload().Tags()["images"]) == PICTURES
+    assert set(EventAccumulator(str(folder)).Reload().Tags()["images"]) >= PICTURES
 
 
 @pytest.mark.parametrize("config", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.stem)

@@ -44,20 +44,26 @@ def _check_resume(folder: RunFolder, overrides: dict[str, Any], config: str | No
 
 
 def describe(summary: dict[str, Any]) -> list[str]:
-    folder, solver, lines = RunFolder(Path(summary["folder"])), summary["solver"], []
-    if "coverage" in summary:
+    folder, solver = RunFolder(Path(summary["folder"])), summary["solver"]
+    report = summary.get("data_report", "").splitlines()
+    lines = [f"{'' if place else 'Log:':14}{line}" for place, line in enumerate(report)]
+    if "coverage" not in summary:
+        lines.append(f"Trained:      {summary['steps']:,} steps in {summary['training_seconds']:.1f} s")
+    elif solver is not None:
         counts = ", ".join(f"{label}: {count:,}" for label, count in solver["action_counts"].items())
-        dropped = f" ({summary['dropped_rows']:,} rows without a next one dropped)" if summary["dropped_rows"] else ""
-        held_out, coverage = summary["held_out_bellman_error"], summary["coverage"]
+        held_out = summary["held_out_bellman_error"]
         lines += [
-            f"Data:         {summary['steps']:,} transitions{dropped}; by action, {counts}",
+            f"Data:         {summary['steps']:,} transitions" + (f"; by action, {counts}" if counts else ""),
             f"Solver:       {solver['status']}; the last iteration changed {solver['policy_change']:.2%} of actions",
             f"Bellman RMSE: {solver['bellman_error']:.3g} in training"
             + ("" if held_out is None else f", {held_out:.3g} held out"),
-            *([] if coverage is None else [f"Coverage:     {coverage:.1%} of the states are near a landmark"]),
         ]
-    else:
-        lines.append(f"Trained:      {summary['steps']:,} steps in {summary['training_seconds']:.1f} s")
+    if summary.get("coverage") is not None:
+        lines.append(f"Coverage:     {summary['coverage']:.1%} of the states are near a landmark")
+    if "target_return" in summary:
+        lines.append(
+            f"Target:       {summary['target_return']:g} was {'' if summary['reached_target'] else 'not '}reached"
+        )
     if summary["return"] is not None:
         lines.append("Return:       {return:.1f} ± {return_std:.1f} over {episodes} fresh episodes".format_map(summary))
     lines += [f"Note:         {note}" for note in summary["notes"]]

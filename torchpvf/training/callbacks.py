@@ -11,8 +11,9 @@ from tqdm import tqdm
 from torchpvf import plots
 from torchpvf.control.agent import LinearAgent
 from torchpvf.training.events import EventLog
-from torchpvf.training.modules import ExploreModule, LearnModule
+from torchpvf.training.modules import LearnModule
 
+CARD = 4  # eigenfunctions that can be read on one of TensorBoard's cards
 PICTURE_SHARE = 0.1  # of the training time, at most, goes to pictures before the last ones
 
 
@@ -31,8 +32,8 @@ class StepBar(ProgressBar):
         self.enabled = True
 
     def on_train_start(self, trainer: Any, module: Any) -> None:
-        step, total = module.position
-        unit = " steps" if isinstance(module, ExploreModule) else " iterations"
+        step, total = module.loop.position
+        unit = " rounds" if module.loop.offline else " steps"
         self.bar = tqdm(
             desc=module.plan.name, initial=step, total=total, unit=unit, disable=None if self.enabled else True
         )
@@ -43,8 +44,8 @@ class StepBar(ProgressBar):
         if source in module.scalars:
             self.bar.set_postfix_str(f"return={module.scalars[source]:.1f}", refresh=False)
         if module.done:
-            self.bar.total = module.position[0]
-        self.bar.update(module.position[0] - self.bar.n)
+            self.bar.total = module.loop.position[0]
+        self.bar.update(module.loop.position[0] - self.bar.n)
 
     def on_train_end(self, *_: Any) -> None:
         if self.bar is not None:
@@ -63,15 +64,17 @@ class TensorBoardMonitor(Callback):
 
     def on_train_batch_start(self, trainer: Any, module: Any, *_: Any) -> None:
         if self.events is None and trainer.is_global_zero and not module.done:
-            step = module.position[0]
-            self.events = EventLog(module.folder.path, step and step + 1)  # hides what followed the last checkpoint
-            self.events.scalars(module.scalars if step == 0 else {}, step)  # of the agent that the run starts from
+            step = module.loop.position[0]
+            self.events = EventLog(module.folder.path, step + 1 if module.loop.round else 0)
+            self.events.scalars(
+                module.scalars if not module.loop.round else {}, step
+            )  # of the agent that the run starts from
             self.drawn_at = module.progress.seconds
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
         if self.events is None:
             return
-        self.events.scalars(module.scalars, module.position[0])
+        self.events.scalars(module.scalars, module.loop.position[0])
         due = PICTURE_SHARE * (module.progress.seconds - self.drawn_at) >= self.drawing_seconds
         if module.loop.agent.fitted and due and not module.done:
             start = time.perf_counter()
@@ -84,7 +87,7 @@ class TensorBoardMonitor(Callback):
         """Draw the agent that was saved, and record the settings beside its results."""
         if self.events is None and module.folder.summary.exists():  # a finished run was resumed
             return
-        step = module.position[0]
+        step = module.loop.position[0]
         events = self.events or EventLog(module.folder.path, step + 1)
         _draw(events, module, agent)
         events.scalars(results, step)
@@ -97,10 +100,14 @@ def _draw(events: EventLog, module: LearnModule, agent: LinearAgent) -> None:
     data = data.sample(None if data.spaces.discrete else 50_000, np.random.default_rng(0))
     where = plots.StateMap(data, pool and plots.grid_cells(pool.envs[0]))
     figures = {
-        "basis/eigenfunctions": plots.eigenfunctions(agent.basis, where),
+        "basis/eigenfunctions": plots.eigenfunctions(agent.basis, where, count=CARD),
         "basis/spectrum": plots.spectrum(agent.basis),
         "policy/value": plots.value(agent, where),
         "policy/actions": plots.actions(agent, where),
     }
+    if agent.basis.num_features > CARD + agent.basis.facts.get("num_parts", 1):
+        figures["basis/eigenfunctions_next"] = plots.eigenfunctions(agent.basis, where, count=CARD, skip=CARD)
+    if data.spaces.obs_width > 1 and len(data.spaces.obs_shape) < 2:  # not for one number, nor for pictures
+        figures["policy/importance"] = plots.importance(agent, data)
     for tag, figure in figures.items():
-        events.image(tag, plots.to_array(figure), module.position[0])
+        events.image(tag, plots.to_array(figure), module.loop.position[0])

@@ -5,6 +5,7 @@ import hashlib
 import io
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 import gymnasium as gym
 
 import torchpvf
+from torchpvf.data.logs.minari import find_dataset
 from torchpvf.files import write_text
 from torchpvf.sweep import Outcome, fingerprint, mean_interval, run_jobs
 from torchpvf.training.config import ENV_KWARGS, SOURCES, anchored, named_file, overridden, texts
@@ -70,6 +72,9 @@ def _inputs(settings: Mapping[str, Any]) -> list[str]:
     for name in SOURCES:
         if source := settings.get(name):
             path = Path(str(source))
+            if not path.exists() and name != "start_from":
+                with suppress(ValueError, ImportError):  # the run itself will say what is wrong
+                    path = find_dataset(str(source))
             if not path.is_dir():
                 files.append(path)
             else:

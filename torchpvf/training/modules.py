@@ -1,9 +1,6 @@
 """Lightning modules for the two phases of RPI. One epoch is one round."""
 
 import math
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,8 +10,8 @@ import torch
 from lightning.pytorch import LightningModule
 
 from torchpvf import io
-from torchpvf.control.ranks import Ranks
 from torchpvf.data.rollouts import evaluate
+from torchpvf.regression.ranks import Ranks
 from torchpvf.training.folder import RunFolder
 from torchpvf.training.plan import Plan
 from torchpvf.training.saved import CHECKPOINT_VERSION, has_agent, read_checkpoint, read_experience, resuming
@@ -52,11 +49,6 @@ class LearnModule(LightningModule):
         self.progress = Progress()
         self.notes: list[str] = []
         self.started = False
-
-    @property
-    def position(self) -> tuple[int, int]:
-        """How far the run is, and where it ends, on TensorBoard's x-axis."""
-        return self.loop.round, self.loop.num_rounds  # type: ignore[attr-defined]
 
     @property
     def reached_target(self) -> bool:
@@ -104,19 +96,10 @@ class LearnModule(LightningModule):
         self.optimizers().step()  # type: ignore[union-attr]  # only so that Lightning counts the step
 
     def run_round(self) -> None:
-        with self.timed("time/learn_seconds"):
-            self.loop.learn()
-        agent = self.loop.agent
-        if agent.fitted:
-            report = agent.head.report
-            self.scalars |= {
-                "solver/bellman_error": report.bellman_error,
-                "solver/policy_change": report.policy_change,
-                "solver/iterations": report.iterations,
-                "basis/num_features": agent.basis.num_features,
-            }
-            if self.trainer.is_global_zero and self._keeping_is_due():
-                self._keep_if_best()
+        self.scalars = dict(self.loop.step().scalars)
+        self.progress.seconds += sum(value for tag, value in self.scalars.items() if tag.startswith("time/"))
+        if self.loop.agent.fitted and self.trainer.is_global_zero and self._keeping_is_due():
+            self._keep_if_best()
 
     def on_train_epoch_end(self) -> None:
         self.progress = Progress(**self.ranks.from_first(asdict(self.progress)))
@@ -124,13 +107,13 @@ class LearnModule(LightningModule):
         self.trainer.should_stop = self.done
 
     def _keeping_is_due(self) -> bool:
-        config, last, (step, total) = self.plan.config, self.progress.evaluated, self.position
+        config, last, (step, total) = self.plan.config, self.progress.evaluated, self.loop.position
         every_round = not config.evaluates or config.target_return is not None
         return every_round or self.loop.done or not last or step - last >= total / EVALUATIONS
 
     def _keep_if_best(self) -> None:
         """Write ``agent.pt``: the best policy where there is evaluation, else the last."""
-        config, progress, step = self.plan.config, self.progress, self.position[0]
+        config, progress, step = self.plan.config, self.progress, self.loop.position[0]
         if config.evaluates:
             score = float(self.evaluate(self.loop.agent, 2 * config.seed).mean())
             self.scalars["eval/return"], progress.evaluated = score, step
@@ -148,13 +131,6 @@ class LearnModule(LightningModule):
             agent, config.env, config.eval_episodes, seed=seed, env_kwargs=self.plan.eval_env_kwargs
         ).returns
 
-    @contextmanager
-    def timed(self, tag: str) -> Iterator[None]:
-        start = time.perf_counter()
-        yield
-        self.scalars[tag] = time.perf_counter() - start
-        self.progress.seconds += self.scalars[tag]
-
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["torchpvf"] = {
             "version": CHECKPOINT_VERSION,
@@ -166,29 +142,17 @@ class LearnModule(LightningModule):
 class ExploreModule(LearnModule):
     """The explore phase: each step first gathers a round of experience, and then learns from all so far."""
 
-    loop: Any
-
-    @property
-    def position(self) -> tuple[int, int]:
-        return self.loop.steps, self.loop.total_steps
-
     def run_round(self) -> None:
-        with self.timed("time/explore_seconds"):
-            returns = self.loop.explore()
-        assert self.loop.data is not None
-        self.loop.data.save(self.folder.transitions(self.global_rank))  # before the checkpoint that counts it
-        total, count = self.ranks.sum(torch.tensor([sum(returns), len(returns)], dtype=torch.float64)).tolist()
-        if count:
-            self.scalars["explore/return"] = total / count
-        self.scalars["explore/epsilon"] = self.loop.exploration.epsilon(self.loop.steps)
         super().run_round()
+        if self.loop.gathered is not None:
+            self.loop.gathered.save(self.folder.transitions(self.global_rank))  # before the checkpoint that counts it
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         rows = torch.zeros(self.ranks.size, dtype=torch.long)
-        rows[self.global_rank] = len(self.loop.data or ())
+        rows[self.global_rank] = len(self.loop.gathered or ())
         checkpoint["torchpvf"]["rows"] = self.ranks.sum(rows).tolist()
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
-        self.loop.data = read_experience(self.folder, self.global_rank, saved["rows"][self.global_rank])
+        self.loop.gathered = read_experience(self.folder, self.global_rank, saved["rows"][self.global_rank])

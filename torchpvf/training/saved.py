@@ -12,7 +12,7 @@ from torchpvf.data.logs.read import read_transitions
 from torchpvf.data.transitions import Transitions
 from torchpvf.training.folder import RunFolder
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2  # the loop's load_state_dict takes version 1 too
 
 
 def load_agent(path: Path) -> LinearAgent:

@@ -120,10 +120,16 @@ def _summarize(module: LearnModule, monitor: TensorBoardMonitor, notes: list[str
         "training_seconds": round(module.progress.seconds, 3),
         "agent_step": module.progress.best_step,
         "num_features": agent.basis.num_features,
-        "solver": asdict(agent.head.report),
+        "solver": asdict(agent.head.report) if hasattr(agent.head, "report") else None,
+        "settings": {**loop.settings(), "head": agent.head.used_settings()},
         "return": None,
         "notes": notes,
     }
+    summary["settings"]["basis"]["num_features"] = agent.basis.num_features
+    if config.target_return is not None:
+        summary |= {"target_return": config.target_return, "reached_target": module.reached_target}
+    if (log := module.plan.log) is not None:
+        summary |= {"data_report": log.report, "dropped_rows": log.dropped}
     results = {"final/training_seconds": summary["training_seconds"]}
     if config.evaluates:  # fresh episodes, since the others took part in choosing it
         returns = module.evaluate(agent, 2 * config.seed + 1)
@@ -131,8 +137,11 @@ def _summarize(module: LearnModule, monitor: TensorBoardMonitor, notes: list[str
         results["final/return"] = summary["return"]
     if config.data:
         assert loop.data is not None
-        summary |= {"dropped_rows": module.plan.dropped_rows, **assess(agent, loop.data)}
-        results |= {f"final/{k}": summary[k] for k in ("held_out_bellman_error", "coverage") if summary[k] is not None}
-    monitor.finish(module, agent, asdict(config), results)
+        summary |= assess(agent, loop.data)
+        results |= {
+            f"final/{k}": summary[k] for k in ("held_out_bellman_error", "coverage") if summary.get(k) is not None
+        }
+    used = {name: {**getattr(config, name), **values} for name, values in summary["settings"].items()}
+    monitor.finish(module, agent, asdict(config) | used, results)
     write_text(module.folder.summary, json.dumps(summary, indent=2) + "\n")
     return summary
