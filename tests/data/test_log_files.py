@@ -105,6 +105,8 @@ def test_saved_another_way(read, variant):
         (CLEAN.replace("terminated,truncated", "done,note"), r"mean terminated\?.*--columns.terminated done"),
         (CLEAN.replace("truncated", "truncted"), "--columns.truncated truncted"),
         (CLEAN.replace("reward", "gain"), "no 'reward' column"),
+        (CLEAN.replace("obs_1", "obs_speed"), "'obs_speed' may be a part of the observation"),
+        ("obs,action,reward\n0,0,0\nerr,0,0\nfail,0,0\n0,0,0\n0,0,0", "obs, row 1.*'err'"),
         (CLEAN.replace("obs_1", "obs_0"), "more than one column"),
         (CLEAN.replace("2.75", "warm"), "obs_1, row 4.*'warm' is not a number"),
         (CLEAN.replace("2.75", "inf"), "obs_1, row 4.*finite"),
@@ -136,6 +138,11 @@ def test_column_mapping(read):
 def test_a_bad_cell_is_named_by_the_users_column(read):
     with pytest.raises(ValueError, match=r"t_out, row 4.*'err'"):
         read(CLEAN.replace("obs_1", "t_out").replace("2.75", "err"), columns={"obs": ["obs_0", "t_out"]})
+
+
+def test_named_observations_keep_their_order_and_find_their_successors(read):
+    data = read("obs_x,obs_v,action,reward,next_obs_v,next_obs_x\n1,2,0,0,4,3\n")
+    assert (data.obs.tolist(), data.next_obs.tolist()) == ([[1, 2]], [[3, 4]])
 
 
 def test_a_quoted_comma_far_down(read):

@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import torchpvf as pvf
+from tests.helpers import assert_same_data
 
 TASKS = {"CartPole-v1": (30, 15), "MountainCar-v0": (6, 60), "FrozenLake-v1": (150, 8), "count": (3, 5)}
 
@@ -164,6 +165,33 @@ def test_next_observations_under_a_short_name():
     log = {"s": [4, 5, 9, 8], "a": [1, 1, 2, 2], "r": [0, 0, 0, 1], "s2": [5, 6, 8, 7]}
     data = pvf.read_transitions(log, columns={"obs": "s", "action": "a", "reward": "r"})
     assert data.next_obs.ravel().tolist() == log["s2"]
+
+
+def test_rows_with_next_observations_are_gathered_into_episodes():
+    true = steps("CartPole-v1")
+    frame = flagged(true, **{f"next_obs_{n}": true[f"y{n}"] for n in range(4)})
+    for rows in (frame[::-1], in_turns(frame.assign(episode=true.e), true.e)):
+        data = pvf.read_transitions(rows.reset_index(drop=True))
+        assert (data.obs[:, 0].tolist(), data.episode.tolist()) == (true.obs_0.tolist(), true.e.tolist())
+
+
+def test_a_bad_cell_does_not_hide_a_clock():
+    log = {"obs": [4.5, 3.5, 2.5, 1.5, 0.5], "action": [0] * 5, "reward": [0] * 5, "z": ["5", "4", "3", "2", "err"]}
+    with pytest.raises(ValueError, match="'z' falls"):
+        pvf.read_transitions(log)
+
+
+def test_the_reset_steps_of_a_vector_environment_are_no_moves():
+    true = steps("CartPole-v1")
+    ends = true[true.terminated | true.truncated]
+    resets = bare(ends, **{f"obs_{n}": ends[f"y{n}"] for n in range(4)}, reward=0, terminated=False, truncated=False)
+    logged = pd.concat([flagged(true), resets]).sort_index(kind="stable").reset_index(drop=True)
+    assert_same_data(pvf.read_transitions(logged), check(true, flagged(true)))
+
+
+def test_done_is_no_end_where_it_marks_a_time_out():
+    true = steps("MountainCar-v0")
+    check(true, flagged(true, done=true.truncated).drop(columns="terminated"), {"terminated": "done"})
 
 
 def test_an_unnamed_end_is_not_taken_for_a_process_that_never_ends():

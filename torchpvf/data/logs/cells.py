@@ -18,7 +18,7 @@ DAY = 86_400
 _NUMBER = re.compile(r"[+-]?(?=\.?\d)([1-9]\d{0,2}(?:[, '’]\d{3})+|\d*)(\.\d*)?(e[+-]?\d+)?|[+-]?inf(inity)?")
 _UNGROUP = str.maketrans("", "", ", '’")
 _SWAP_MARKS = str.maketrans(".,", ",.")
-_ARRAY = re.compile(r"(?:\w+\()?\[(.*)\](?:, *\w+=.*)?\)?|\((.*,.*)\)", re.DOTALL)  # also array([…], dtype=…)
+_ARRAY = re.compile(r"(?:\w+\()?\[(.*)\](?:, *\w+=.*)?\)?|\(([^,]*,.*)\)", re.DOTALL)  # also array([…], dtype=…)
 _TIME_OF_DAY = re.compile(r"(\d+):(\d\d)(?::(\d\d(?:\.\d+)?))? ?([ap]m)?", re.IGNORECASE)
 
 
@@ -60,7 +60,7 @@ def decimal_mark(texts: Iterable[str]) -> str | None:
 
 def numbers(texts: Sequence[str], file_mark: str | None) -> np.ndarray:
     """A number or an array for each of a column's distinct texts, which must agree on the decimal mark."""
-    if file_mark != "," and any(map(_ARRAY.fullmatch, texts[:3])):
+    if any(_ARRAY.fullmatch(text) and not (file_mark == "," and re.search(r"\d,\d", text)) for text in texts[:3]):
         return _arrays(texts)
     mark = decimal_mark(texts[:1_000]) or file_mark or decimal_mark(texts)
     grouper = "." if mark == "," else ","
@@ -107,8 +107,13 @@ def seconds(texts: Sequence[str]) -> np.ndarray:
             ways = [(way, first) for way in formats for first in ((False, True) if way == "mixed" else (False,))]
             if re.match(r"\d{4}", texts[0]):  # the year is never followed by the day
                 ways = [("ISO8601" if texts[0][4] == "-" else next(iter(formats)), False)]
-            parsed = [pandas.to_datetime(texts, format=f, dayfirst=d, utc=True, errors="coerce") for f, d in ways]
-        readings = [as_seconds(times.tz_localize(None).to_numpy()) for times in parsed]
+
+            def parse(some: Sequence[str], way: tuple[str, bool]) -> np.ndarray:
+                times = pandas.to_datetime(some, format=way[0], dayfirst=way[1], utc=True, errors="coerce")
+                return as_seconds(times.tz_localize(None).to_numpy())
+
+            fitting = [way for way in ways if not np.isnan(parse(texts[:: 1 + len(texts) // 200], way)).any()]
+            readings = [parse(texts, way) for way in fitting or ways]
     readings.sort(key=lambda times: (np.isnan(times).sum(), _uneven_steps(times)))
     best, other = readings[0], readings[-1]
     if np.isnan(best).any():

@@ -38,6 +38,8 @@ def _baseline(joined: Pairs, everything: Pairs) -> Pairs:
 
 
 def _check_interleaving(log: Sequencer, joined: Pairs, ids: list[Column]) -> None:
+    if not ids and not log.clocks:
+        return
     head = Order(log.order.rows[:HEAD], log.order.group)
     everything = log.joined(head)
     baseline = _baseline(joined.where(np.isin(joined.source, head.rows)), everything)
@@ -81,7 +83,8 @@ def _check_direction(log: Sequencer, joined: Pairs) -> None:
         trend, known = Trend(times, pairs), is_known_clock(column)
         if trend.rises or not (falling := trend.backwards()).rises or falling.ups < 2:
             continue
-        steady = falling.ties <= falling.ups and (not falling.downs or falling.period or falling.ups > FEW_ROWS)
+        steady = falling.counts_steps or (falling.ups > max(2, falling.ties, 10 * falling.downs))
+        steady |= bool(falling.period) and not (falling.ties or falling.downs)
         if not (known or steady) or log.sums_rewards(trend):
             continue
         if not (ends_come_last or (not known and log.rising_clock()) or log.evidence.runs_forward(joined)):
@@ -109,7 +112,8 @@ def _check_shuffling(log: Sequencer, joined: Pairs, ids: list[Column], follows: 
 
 def _other_orders(log: Sequencer, ids: list[Column], follows: bool) -> Iterator[tuple[Column | None, Column, Order]]:
     """The rows sorted by each column that is in no order, alone and within each of ``ids``."""
-    trends = {column: Trend(times, log.order.pairs.sample()) for column, times in log.clocks.items()}
+    some = log.order.pairs.sample()
+    trends = {column: Trend(times, some) for column, times in log.clocks.items()}
     unordered = [column for column, trend in trends.items() if trend.ups and trend.downs]
     counts = [column for column in unordered if is_even(log.clocks[column])]
     for column in counts + [column for column in unordered if column not in counts and not follows][:SEARCHED]:

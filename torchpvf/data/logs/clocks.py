@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from torchpvf.data.logs.columns import Column
+from torchpvf.data.logs.cells import is_number, number
+from torchpvf.data.logs.columns import SAMPLE, Column
 from torchpvf.data.logs.evidence import Pairs
 from torchpvf.data.logs.roles import words
 
@@ -20,7 +21,10 @@ def times_of(column: Column) -> np.ndarray | None:
     except ValueError:
         if column.is_time and 2 * len(column.texts or ()) > len(column):
             raise
-        return None
+        if column.texts is None or column.is_text or not any(map(is_number, column.texts[:SAMPLE])):
+            return None
+        # A bad cell must not hide a clock.
+        times = np.array([*(number(text, column.mark or ".") for text in column.texts), None], float)[column.values]
     return times if 2 * np.isnan(times).sum() < len(times) else None
 
 
@@ -50,7 +54,7 @@ class Trend:
         if not self.ups:
             return None
         step = self._quartiles[0]
-        even = int(np.count_nonzero(abs(self.steps - step) <= 0.02 * step))
+        even = int(np.count_nonzero(abs(self.steps - step) <= step * (0.02 if self.ups > 10 else 1e-4)))
         return float(step) if even >= max(0.4 * self.ups, min(2, self.ups)) else None
 
     @property
@@ -64,6 +68,13 @@ class Trend:
             return False
         landings = self.times[self.pairs.target[self.steps < 0]] - np.nanmin(self.times)
         return bool((landings < 0.9 * self.usual_step).mean() >= 0.8)
+
+    @property
+    def counts_steps(self) -> bool:
+        """Whether it restarts too tidily for a reading that happens to: in equal steps, or in long runs."""
+        if not self.restarts or 10 * self.ties > self.ups or self.ups < 2:
+            return False
+        return self.ups > 30 or bool(5 * np.isclose(self.steps, self.usual_step, 0.02).sum() >= 4 * self.ups)
 
     @property
     def rises(self) -> bool:

@@ -1,8 +1,9 @@
 """A named column of a log, and the ways in which its cells can be understood."""
 
+import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Number
@@ -57,14 +58,16 @@ class Column:
         if all(issubclass(kind, Number | np.bool_ | None) and not issubclass(kind, complex) for kind in kinds):
             return cls(name, np.array(objects, float))
         if kinds != {str}:
-            objects = ["" if o is None else o.decode() if isinstance(o, bytes) else str(o) for o in objects]
-        texts: dict[str, int] = {}
-        places = {}
-        for raw in dict.fromkeys(objects):
-            text = raw.strip()
-            places[raw] = -1 if text.lower() in cells.MISSING else texts.setdefault(text, len(texts))
-        codes = np.fromiter(map(places.__getitem__, objects), np.int64, len(objects))
-        return cls(name, codes, list(texts), mark=mark) if texts else cls(name, np.full(len(codes), np.nan))
+            objects = list(map(_text, objects))
+        firsts: dict[str, int] = {}  # each distinct cell, and its first row
+        rows = np.fromiter(map(firsts.setdefault, objects, itertools.count()), np.int64, len(objects))
+        codes, texts = (rows == np.arange(len(rows))).cumsum()[rows] - 1, list(firsts)
+        clean = ["" if (text := raw.strip()).lower() in cells.MISSING else text for raw in texts]
+        if clean != texts or "" in firsts:
+            places = {"": -1}
+            codes = np.array([places.setdefault(text, len(places) - 1) for text in clean])[codes]
+            texts = list(places)[1:]
+        return cls(name, codes, texts, mark=mark) if texts else cls(name, np.full(len(codes), np.nan))
 
     @classmethod
     def _of_arrays(cls, name: str, objects: Sequence[Any]) -> Self:
@@ -100,8 +103,12 @@ class Column:
         """Whether the cells are labels or dates. A few texts among numbers are bad cells instead."""
         if self.texts is None:
             return False
-        sample = [text for text in self.texts[:SAMPLE] if text.lower() not in cells.NO_NUMBER]
-        return 2 * sum(map(cells.is_numeric, sample)) < len(sample)
+        rows = self.values[:: 1 + len(self) // SAMPLE]
+        for texts in (self.texts[:SAMPLE], [self.texts[place] for place in rows[rows >= 0]]):
+            texts = [text for text in texts if text.lower() not in cells.NO_NUMBER]
+            if texts and 3 * sum(map(cells.is_numeric, texts)) >= len(texts):
+                return False
+        return any(text.lower() not in cells.NO_NUMBER for text in self.texts[:SAMPLE])
 
     @cached_property
     def is_time(self) -> bool:
@@ -215,11 +222,11 @@ class Log:
 
 def columns_of_objects(name: str, objects: Sequence[Any]) -> Iterator[Column]:
     """One column, or if the cells are records, one for each of their keys."""
-    if not any(issubclass(kind, Mapping) for kind in set(map(type, objects))):
+    if not any(issubclass(kind, dict) for kind in set(map(type, objects))):
         yield Column.of_objects(name, objects)
         return
-    records = [cell if isinstance(cell, Mapping) else {} for cell in objects]
-    keys = dict.fromkeys(key for record in records for key in record)
+    records = [cell if isinstance(cell, dict) else {} for cell in objects]
+    keys = dict.fromkeys(itertools.chain.from_iterable(records))
     limits.check_unpacked(8 * len(keys) * len(records), sum(map(len, records)))
     for key in keys:
         yield from columns_of_objects(f"{name}.{key}" if name else str(key), [record.get(key) for record in records])
@@ -237,6 +244,10 @@ def by_appearance(values: np.ndarray) -> np.ndarray:
     starts = np.flatnonzero(np.r_[True, values[1:] != values[:-1]])  # so that only one cell of a run is sorted
     _, first, inverse = np.unique(values[starts], return_index=True, return_inverse=True)
     return first.argsort().argsort()[inverse].repeat(np.diff(starts, append=len(values)))
+
+
+def _text(cell: Any) -> str:
+    return "" if cell is None else cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
 def _numbered(texts: list[str]) -> np.ndarray:

@@ -87,6 +87,7 @@ class Evidence:
 
     def follows(self, pairs: Pairs) -> bool:
         """Whether the pairs are clearly more alike than rows that are paired at random."""
+        pairs = pairs.sample(5 * PAIRS)
         shuffled = Pairs(pairs.source, pairs.target[np.random.default_rng(0).permutation(pairs.size)])
         return bool((self._error(pairs) < TELLING).any()) or self._fewer_moves(pairs, shuffled) > 0.2
 
@@ -114,7 +115,7 @@ class Evidence:
         if self.states_recur and min(suspects.size, ordinary.size) and self._unheard_of(suspects, ordinary):
             return "jump"
         suspects, ordinary = self._usable(suspects), self._usable(ordinary)
-        if not (suspects.size and ordinary.size):
+        if not suspects.size or ordinary.size < (1 if likely else 3):
             return "unknown"
         usual, there = self._errors(ordinary, suspects)
         level, spread, there = (
@@ -123,6 +124,7 @@ class Evidence:
             there.mean(0) if likely else np.quantile(there, 2 / 3, axis=0),
         )
         bar = 1.25 * level + 3 * spread / np.sqrt(suspects.size) + 1e-6
+        bar += 0 if likely else 30 * level / ordinary.size  # a few rows may be alike by chance
         telling = level < TELLING
         if suspects.size > 2:  # an hour that always goes from 23 to 0 does not jump
             telling &= np.ptp(self._obs[suspects.source], axis=0) + np.ptp(self._obs[suspects.target], axis=0) > 0

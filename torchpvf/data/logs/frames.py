@@ -2,14 +2,15 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from torchpvf import limits
 from torchpvf.data.logs.columns import Column, Log, columns_of_objects
-from torchpvf.data.logs.grids import count_lines, open_text
+from torchpvf.data.logs.grids import CHUNK, count_lines, open_text
 from torchpvf.data.logs.roles import Columns
 from torchpvf.options import optional_import
 
@@ -42,13 +43,14 @@ def read_parquet(path: Path, mapping: Columns) -> Log:
         metadata = parquet.read_metadata(file)
         groups = [metadata.row_group(place) for place in range(metadata.num_row_groups)]
         chunks = [group.column(place) for group in groups for place in range(group.num_columns)]
-        count = sum(chunk.num_values for chunk in chunks)
-        limits.TABLE_CELLS.check(count)
-        size = 4 * count + sum(chunk.total_uncompressed_size for chunk in chunks)
+        limits.TABLE_CELLS.check(sum(chunk.num_values for chunk in chunks))
+        widths = {leaf.path: max(4, leaf.length) for leaf in metadata.schema}
+        size = sum(c.num_values * widths[c.path_in_schema] + c.total_uncompressed_size for c in chunks)
         limits.check_unpacked(size, path.stat().st_size, rows=metadata.num_rows)
         # Each distinct text is then kept once, however often it is repeated.
-        texts = list({chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"})
-        reader = parquet.ParquetFile(file, metadata=metadata, read_dictionary=texts)
+        texts = {chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"}
+        texts -= {chunk.path_in_schema for chunk in chunks if "DELTA" in str(chunk.encodings)}
+        reader = parquet.ParquetFile(file, metadata=metadata, read_dictionary=list(texts))
         return _read_arrow(reader.read(use_threads=False))
 
 
@@ -63,18 +65,24 @@ def _arrow_columns(name: str, cells: Any) -> Iterator[Column]:
         for field, part in zip(cells.type, cells.flatten(), strict=True):
             yield from _arrow_columns(f"{name}.{field.name}", part)
     elif types.is_dictionary(cells.type):
-        distinct = [*cells.dictionary.to_pylist(), None]
-        places = cells.indices.cast("int64").fill_null(-1).to_numpy()
-        yield Column.of_objects(name, [distinct[place] for place in places.tolist()])
+        column = Column.of_objects(name, [*cells.dictionary.to_pylist(), None])
+        column.values = column.values[cells.indices.cast("int64").fill_null(-1).to_numpy()]
+        yield column
     elif (numbers := _arrow_numbers(cells, types)) is not None:
         yield Column.of(name, numbers)
+    elif types.is_nested(cells.type) and not types.is_primitive(_item_type(cells.type)):
+        yield Column.unusable(name, f"holds {cells.type}, not numbers")
     else:
         yield Column.of_objects(name, cells.to_pylist())
 
 
+def _item_type(kind: Any) -> Any:
+    return _item_type(kind.value_type) if hasattr(kind, "value_field") else kind
+
+
 def _arrow_numbers(cells: Any, types: Any) -> np.ndarray | None:
     """Numbers, dates, or lists of numbers that are all of one length, with NaN for nulls."""
-    if hasattr(cells, "value_lengths"):
+    if hasattr(cells.type, "value_field"):
         lengths = cells.value_lengths().unique().to_pylist()
         inner = _arrow_numbers(cells.flatten(), types) if len(lengths) == 1 and lengths[0] else None
         return None if inner is None else inner.reshape(len(cells), -1, *inner.shape[1:])
@@ -87,21 +95,11 @@ def _arrow_numbers(cells: Any, types: Any) -> np.ndarray | None:
 def read_json(path: Path, mapping: Columns) -> Log:
     """A record on each line, a list of records, or a record of lists."""
     count_lines(path)
-    records = []
     with open_text(path) as file:
-        number = 0
-        try:
-            if ".json" in map(str.lower, path.suffixes) and not _is_lines(file.readline(), file.read(100)):
-                file.seek(0)
-                records = json.load(file)
-            else:
-                file.seek(0)
-                for number, line in enumerate(file):  # noqa: B007
-                    if line.strip():
-                        records.append(json.loads(line))
-        except json.JSONDecodeError as error:
-            line_number = number + 1 if number else error.lineno
-            raise ValueError(f"line {line_number} is not JSON ({error.msg})") from None
+        first, second = islice(chain(filter(None, map(str.strip, file)), ["", ""]), 2)
+        file.seek(0)
+        whole = first == "{" or first[:1] == "[" or (not second and ".json" in map(str.lower, path.suffixes))
+        records = _parse(file.read(), 0) if whole else list(_parse_lines(file))
     if isinstance(records, Mapping):
         lists = {name: cells for name, cells in records.items() if isinstance(cells, list)}
         return Log([column for name, cells in lists.items() for column in columns_of_objects(name, cells)])
@@ -112,5 +110,19 @@ def read_json(path: Path, mapping: Columns) -> Log:
     return Log(list(columns_of_objects("", records)))
 
 
-def _is_lines(first: str, rest: str) -> bool:
-    return first.rstrip().endswith("}") and rest.lstrip().startswith("{")
+def _parse_lines(file: IO[str]) -> Iterator[Any]:
+    """Many lines at a time, which is faster, and lets their records share the keys."""
+    before = 0
+    while lines := file.readlines(CHUNK):
+        try:
+            yield from json.loads(f"[{','.join(filter(str.strip, lines))}]")
+        except json.JSONDecodeError:
+            yield from (_parse(line, number) for number, line in enumerate(lines, before) if line.strip())
+        before += len(lines)
+
+
+def _parse(text: str, lines_before: int) -> Any:
+    try:
+        return json.loads(text.rstrip())
+    except json.JSONDecodeError as error:
+        raise ValueError(f"line {lines_before + error.lineno} is not JSON ({error.msg})") from None

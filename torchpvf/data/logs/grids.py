@@ -44,7 +44,7 @@ def find_header(top: list[list[str]], mapping: Columns) -> Header:
     while body < min(row + 3, len(top)) and _is_units(top[body], top[body + 1 : body + 4]):
         notes.append(f"a row of units ({', '.join(filter(None, top[body])):.60})")
         body += 1
-    return Header(names[: max(place for place, name in enumerate(names) if name) + 1], body, notes)
+    return Header(names, body, notes)
 
 
 def _header_score(row: list[str], mapping: Columns) -> tuple[int, int]:
@@ -94,7 +94,7 @@ def read_csv(path: Path, mapping: Columns) -> Log:
     top, ends = tops[separator]
     header = find_header(top, mapping)
     names, body = header.names, [row for row in top[header.body :] if any(row)]
-    if len(names) == 1:
+    if sum(map(bool, names)) == 1:
         raise ValueError("no separator splits it into columns")
     if not body:
         raise ValueError("has 0 rows of data")
@@ -105,7 +105,8 @@ def read_csv(path: Path, mapping: Columns) -> Log:
     mark = cells.decimal_mark(itertools.islice((cell for row in body for cell in row), 10 * TOP))
 
     def parse(**options: Any) -> Any:
-        with open_text(path) as file, warnings.catch_warnings(action="ignore"):
+        plain_texts = pandas.option_context("mode.string_storage", "python")
+        with open_text(path) as file, warnings.catch_warnings(action="ignore"), plain_texts:
             for _ in range(ends[header.body - 1]):
                 file.readline()
             common = {"sep": separator, "names": range(width), "skipinitialspace": True, "keep_default_na": False}
@@ -118,12 +119,15 @@ def read_csv(path: Path, mapping: Columns) -> Log:
         if mixed := [p for p in frame if frame[p].dtype == object and frame[p].dropna().map(type).nunique() > 1]:
             frame[mixed] = parse(dtype=object)[mixed]
     except pandas.errors.ParserError as error:
+        if "out of memory" in str(error):
+            raise MemoryError from None
         if "EOF inside string" in str(error):
             raise ValueError('has a quote (") that is never closed') from None
         frame = None
-    short = None
-    if frame is None or frame[len(names) - 1].isna().any() or frame.iloc[:, len(names) :].notna().any(axis=None):
-        short = _shortest_row(path, separator, ends[header.body - 1], len(names))
+    named, short = max(place for place, name in enumerate(names) if name) + 1, None
+    if frame is None or frame[named - 1].isna().any() or frame.iloc[:, named:].notna().any(axis=None):
+        most = min(len(names), int(np.median(list(map(len, body)))))
+        short = _shortest_row(path, separator, ends[header.body - 1], named, most)
         frame = parse(usecols=range(len(names)), dtype=object, index_col=False) if frame is None else frame
     if _is_total(frame.iloc[-1]) and not any(map(_is_total, body[:-1])):
         frame = frame.iloc[:-1]
@@ -139,7 +143,7 @@ def read_csv(path: Path, mapping: Columns) -> Log:
 def _rows(file: IO[str], separator: str) -> Iterator[tuple[list[str], int]]:
     """Each row's cells, and the number of its last line."""
     reader = csv.reader(file, delimiter=separator, skipinitialspace=True)
-    return (([cell.strip() for cell in row], reader.line_num) for row in reader)
+    return ((row, reader.line_num) for row in reader)
 
 
 def _top(start: str, separator: str) -> tuple[list[list[str]], list[int]]:
@@ -148,7 +152,7 @@ def _top(start: str, separator: str) -> tuple[list[list[str]], list[int]]:
         rows.extend(itertools.islice(_rows(io.StringIO(start.removeprefix("# ")), separator), TOP))
     except csv.Error:  # a cell of many kilobytes, as under the wrong separator
         rows.append(([start[:100]], 1))
-    return [row for row, _ in rows], [end for _, end in rows]
+    return [[cell.strip() for cell in row] for row, _ in rows], [end for _, end in rows]
 
 
 def _separator_score(top: list[list[str]], separator: str, mapping: Columns) -> tuple[int, bool]:
@@ -160,15 +164,15 @@ def _separator_score(top: list[list[str]], separator: str, mapping: Columns) -> 
     return (0 if separator == " " and not even else roles), even
 
 
-def _shortest_row(path: Path, separator: str, skip: int, width: int) -> tuple[int, int] | None:
+def _shortest_row(path: Path, separator: str, skip: int, named: int, most: int) -> tuple[int, int] | None:
     """The fewest cells in a row, and its line. A separator too many or too few shifts the cells after it."""
     short = None
     with open_text(path) as file:
         for row, line in _rows(file, separator):
-            if line > skip and len(row) != width and any(row) and not row[0].startswith("```"):
-                if any(row[width:]):
+            if line > skip and len(row) != named and any(map(str.strip, row)):
+                if len(row) > most and any(map(str.strip, row[named:])):
                     raise ValueError(f"line {line} has more cells than the header: {separator.join(row):.80}")
-                short = min(short or (width, line), (len(row), line))
+                short = min(short or (len(row), line), (len(row), line))
     return short
 
 

@@ -75,6 +75,7 @@ class Cuts:
         for mark in self._marks():
             self._weigh(mark)
         self._cut_at_reused_ids()
+        self._cut_at_automatic_resets()
 
     @property
     def joined(self) -> np.ndarray:
@@ -126,36 +127,37 @@ class Cuts:
             if sign > 0 and not (timed or sums) and self._misses_ticks(trend, gaps):
                 self.gaps |= self._spread(gaps)
                 self.roles.adopt("time", column)
-            counts = trend.restarts and 10 * trend.ties <= trend.ups and (bool(trend.period) or trend.ups > 30)
-            self._weigh(Mark(column, "time", falls, counts and not sums))
+            self._weigh(Mark(column, "time", falls, trend.counts_steps and not sums))
 
     def _misses_ticks(self, trend: Trend, gaps: np.ndarray) -> bool:
         """Whether the long steps of a rising column are gaps in time, rather than the bursts of a meter."""
         if not gaps.any() or trend.ties or (trend.downs and not trend.restarts):
             return False
         ticks = trend.steps[gaps] / trend.usual_step
-        whole = bool(trend.period) and np.allclose(ticks, ticks.round(), rtol=0, atol=0.02)
+        whole = bool(trend.period) and trend.ups > 2 and np.allclose(ticks, ticks.round(), rtol=0, atol=0.02)
         return whole or (gaps.sum() <= max(1, trend.ups // 50) and ticks.min() > 10)
 
     def _marks(self) -> Iterator[Mark]:
-        source, target = self.pairs
-        first, last = self.sequencer.order.rows[[0, -1]]
+        (source, target), order = self.pairs, self.sequencer.order
+        first, last = order.rows[[0, -1]]
         sparse = [c for c in self.roles.spare if c.texts is None and c.is_scalar and lacking(c.values).mean() > 0.5]
         for column in [c for c in self.roles.spare if c in self.sequencer.labelled or c in sparse]:
             labels = lacking(column.values).astype(int) if column in sparse else column.labels + 1
-            counts, flags = np.bincount(labels), as_flags(column)
-            changes = self._changes(labels) & self.sequencer.order.together
-            if column in self.sequencer.ids:
-                runs = np.unique(self.sequencer.order.group[source[changes]] * len(counts) + labels[source[changes]])
-                never_recur = len(runs) == changes.sum() and not (labels[source[changes]] == labels[last]).all()
-                blocks = np.median(counts[counts > 0]) >= 2 and (len(runs) > 1 or counts[counts > 0].min() >= 2)
-                if never_recur and blocks and not counts[0]:
+            counts, flags = np.bincount(labels[order.rows]), as_flags(column)
+            changes = self._changes(labels) & order.together
+            if column in self.sequencer.ids and not counts[0]:
+                firsts = np.r_[first, target[changes | ~order.together]]
+                lengths = np.diff(np.flatnonzero(np.r_[True, changes | ~order.together, True]))
+                never_recur = len(np.unique(order.group[firsts] * len(counts) + labels[firsts])) == len(firsts)
+                if never_recur and np.quantile(lengths, 0.25) >= 2:
                     yield Mark(column, "episode", changes, True)
                     continue
             rare = [v for v in np.flatnonzero(counts) if 2 * counts[v] <= len(labels)] if len(counts) <= FEW + 1 else []
             for value in rare:
                 flagged = labels == value
                 if 3 * (flagged[source] & flagged[target]).sum() > flagged.sum():  # a state that lasts is no mark
+                    continue
+                if flags is None and counts[value] == 1 and not flagged[first]:  # nor is a remark
                     continue
                 plain = flags is not None and not (flagged[first] and flagged[last])
                 if "truncated" not in self.roles.absent:
@@ -193,6 +195,14 @@ class Cuts:
             verdict = self.sequencer.evidence.verdict(suspects, ordinary, likely=True)
             self.ends |= apart & (verdict == "jump" or (verdict == "unknown" and 4 * apart.sum() < joined.sum()))
 
+    def _cut_at_automatic_resets(self) -> None:
+        """After an end, a vector environment spends a step with no reward on going from that state to a new start."""
+        joined, evidence = self.joined, self.sequencer.evidence
+        resets = joined & np.r_[False, self.sequencer.ended[self.pairs.source] & self.sequencer.order.together][:-1]
+        if resets.sum() > 2 and not self.roles["reward"][0].numbers[self.pairs.source[resets]].any():
+            verdict = evidence.verdict(self.pairs.where(resets), self.pairs.where(joined & ~resets), likely=False)
+            self.ends |= resets & (verdict == "jump" and not evidence.states_recur)
+
     def ask_about_doubts(self) -> None:
         for column, role, _, _ in self.doubts[:1]:
             flags = as_flags(column)
@@ -207,15 +217,11 @@ class Cuts:
             ask(column, f"seems to {finding} episodes", f"If so, pass {how_to_map(role, column.name)}")
 
 
-def check_unnamed_ends(roles: Roles, breaks: np.ndarray | None) -> None:
-    """With no ``terminated``, ask about a flag that is raised just where the rows part.
-
-    Args:
-        breaks: For each row, whether no row goes on from it; ``None`` if that is not known.
-    """
+def check_unnamed_ends(roles: Roles, breaks: np.ndarray) -> None:
+    """With no ``terminated``, ask about a flag that is raised just at the ``breaks``, from which no row goes on."""
     if roles["terminated"] or "terminated" in roles.absent:
         return
     for column in roles.spare:
         flags = as_flags(column) if column.is_scalar else None
-        if flags is not None and 0 < 2 * flags.sum() <= len(flags) and (breaks is None or breaks[flags].mean() > 0.8):
+        if flags is not None and 0 < 2 * flags.sum() <= len(flags) and breaks[flags].mean() > 0.8:
             raise ask_what_ends(column)

@@ -6,9 +6,10 @@ import numpy as np
 
 from torchpvf.data.logs.checks import check_order
 from torchpvf.data.logs.columns import Column, Log, lacking
+from torchpvf.data.logs.evidence import Pairs
 from torchpvf.data.logs.marks import Cuts, adopt_named_ends, check_unnamed_ends
-from torchpvf.data.logs.order import Sequencer
-from torchpvf.data.logs.roles import Columns, Roles, find_roles, how_to_map, listed
+from torchpvf.data.logs.order import Order, Sequencer
+from torchpvf.data.logs.roles import Columns, Roles, check_stray_observations, find_roles, how_to_map, listed, words
 from torchpvf.data.logs.successors import adopt_successors
 from torchpvf.data.rows import distinct_rows, is_whole
 from torchpvf.data.transitions import Transitions
@@ -35,10 +36,13 @@ def assemble(log: Log, mapping: Columns) -> Transitions:
         if (more := (column.flags == 1) & ~terminated & ~truncated).any():
             roles.adopt("truncated", column)
             truncated = truncated | more
+    if [words(column.name) for column in roles["terminated"]] in (["done"], ["dones"]) and terminated[truncated].all():
+        terminated = terminated & ~truncated  # as in Gym, it was raised for time-outs too
     rows = _filled_rows(log, roles)
     sequencer = Sequencer(roles, terminated | truncated, rows)
     adopt_successors(roles, sequencer.joined(sequencer.order))
     moves = _given_moves(sequencer) if roles["next_obs"] else _joined_moves(sequencer, terminated)
+    check_stray_observations(roles, mapping)
 
     own = [*roles["obs"], *roles["action"], *roles["reward"]]
     empty = {column: column.missing[moves.rows] for column in own}
@@ -73,7 +77,9 @@ def assemble(log: Log, mapping: Columns) -> Transitions:
     notes = sequencer.notes + ([] if roles["terminated"] else ["no 'terminated' column, so no state is an end"])
     lines = {
         "Used": _used(roles),
-        "Left": "; ".join(filter(None, [listed(column for column in log.columns if column not in used), *log.notes])),
+        "Left": "; ".join(
+            filter(None, [listed(column for column in log.columns if column.name and column not in used), *log.notes])
+        ),
         "Dropped": reasons,
         "Note": "; ".join(notes),
     }
@@ -126,7 +132,7 @@ def _joined_moves(sequencer: Sequencer, terminated: np.ndarray) -> Moves:
 
 
 def _given_moves(sequencer: Sequencer) -> Moves:
-    """Each row holds its own next observation, so order matters only to the numbering of episodes."""
+    """Each row holds its own next observation, so order matters only to episodes. Any order is accepted."""
     roles, size = sequencer.roles, len(sequencer.ended)
     if len(roles["next_obs"]) != len(roles["obs"]):
         shapes = [sum(column.content[0].size for column in roles[role]) for role in ("obs", "next_obs")]
@@ -135,18 +141,36 @@ def _given_moves(sequencer: Sequencer) -> Moves:
                 f"the observation {listed(roles['obs'])} and the next one {listed(roles['next_obs'])} differ in "
                 f"width; pass {how_to_map('next_obs', 'NAME', '…')}, or null to take it from the next row"
             )
-    order = sequencer.order
     if sequencer.times is not None:
         sequencer.follow_time()
-        order = sequencer.order
-    rows = np.r_[order.rows, sequencer.unplaced]
-    rows = rows if sequencer.times is not None else np.sort(rows)
+
+    def chained(pairs: Pairs) -> np.ndarray:
+        now, then = (
+            np.column_stack(
+                [column.content[rows].reshape(pairs.size, column.content[0].size) for column in roles[role]]
+            )
+            for role, rows in (("obs", pairs.target), ("next_obs", pairs.source))
+        )
+        return (now == then).all(1) if now.shape == then.shape else np.zeros(pairs.size, bool)
+
+    def share(order: Order) -> float:
+        return float(chained(pairs).mean()) if (pairs := sequencer.joined(order).sample()).size else 0.0
+
+    order = sequencer.order
+    if share(order) <= 0.5 and sequencer.times is None:  # interleaved or newest first, if not shuffled
+        sequencer.arrange()
+        order = max(sequencer.order, sequencer.order.reversed(), key=share)
+    in_order = share(order) > 0.5 or bool(roles["time"])
     if roles.spare and not roles["terminated"]:
-        now, then = (np.column_stack([c.content.reshape(size, -1) for c in roles[r]]) for r in ("obs", "next_obs"))
         breaks = np.ones(size, bool)
-        breaks[order.pairs.source] = (then[order.pairs.source] != now[order.pairs.target]).any(1)
+        breaks[order.pairs.source] = ~chained(order.pairs)
         check_unnamed_ends(roles, breaks)
-    return Moves(rows, rows, order.group[rows] if roles["episode"] and not len(sequencer.unplaced) else None, {})
+    rows = np.r_[order.rows, sequencer.unplaced]
+    rows, episode = rows if in_order else np.sort(rows), None
+    if roles["episode"] and not len(sequencer.unplaced):
+        after_ends = np.r_[0, (~order.together | sequencer.ended[rows[:-1]]).cumsum()]
+        episode = after_ends if in_order else order.group[rows]
+    return Moves(rows, rows, episode, {})
 
 
 def _observations(roles: Roles, source: np.ndarray, target: np.ndarray) -> tuple[Any, Any]:

@@ -34,7 +34,7 @@ SEVERAL = ["obs", "next_obs", "action"]  # the roles whose name may be the stem 
 @lru_cache(maxsize=1 << 16)
 def words(name: str) -> str:
     """A header's words, in lower case, joined by "_" and without a unit in brackets."""
-    name = re.sub(r"(?<=\S)\s*[(\[](?![\d, ]+[)\]]).*[)\]]\s*$", "", name)
+    name = re.sub(r"(?<=\S)\s*[(\[](?![\d, ]+[)\]]).*[)\]]\s*$", "", name[:200])
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z\d])", "_", name).lower()).strip("_")
 
 
@@ -56,8 +56,8 @@ def listed(columns: Iterable[Column], most: int = 30) -> str:
 
 
 def names_of(role: str, mapping: Columns) -> list[str]:
-    wanted = mapping.get(role, NAMES[role]) or []
-    return [str(name) for name in ([wanted] if isinstance(wanted, str | int) else wanted)]
+    wanted = mapping.get(role, NAMES[role])
+    return [] if wanted is None else list(map(str, [wanted] if isinstance(wanted, str | int) else wanted))
 
 
 def count_roles(header: Sequence[str], mapping: Columns) -> int:
@@ -119,6 +119,9 @@ def find_roles(columns: list[Column], mapping: Columns) -> Roles:
         raise ValueError("has 0 rows of data")
     if len(found["reward"]) > 1:
         raise ValueError(f"columns.reward must be one column, not {listed(found['reward'])}")
+    now, then = _by_ending(found["obs"]), _by_ending(found["next_obs"])
+    if now.keys() == then.keys() and len(then) == len(found["next_obs"]):
+        found["next_obs"] = [then[ending] for ending in now]
     absent = {role for role in mapping if not names_of(role, mapping)}
     return Roles({role: found[role] for role in NAMES}, [c for c in spare if len(c) == size and not c.fault], absent)
 
@@ -165,5 +168,27 @@ def _named(columns: list[Column], name: str, role: str) -> list[Column]:
 def _prefixed(columns: list[Column], name: str) -> list[Column]:
     """Columns such as ``obs.angle`` and ``obs.speed``, but for their successors, such as ``obs.angle_next``."""
     stem = words(name) + "_"
-    found = [c for c in columns if (w := words(c.name)).startswith(stem) and "next" not in w[len(stem) :].split("_")]
-    return sorted(found, key=lambda column: words(column.name))
+    return [c for c in columns if (w := words(c.name)).startswith(stem) and "next" not in w[len(stem) :].split("_")]
+
+
+def _by_ending(columns: list[Column]) -> dict[str, Column]:
+    """Columns by what is left of their names without the stem that they share."""
+    names = [words(column.name).split("_") for column in columns]
+    stem = next((place for place, parts in enumerate(zip(*names, strict=False)) if len(set(parts)) > 1), 0)
+    return {"_".join(name[stem:]): column for name, column in zip(names, columns, strict=True)}
+
+
+def check_stray_observations(roles: Roles, mapping: Columns) -> None:
+    """Ask about a column of numbers that is named as the observation's are, but has not been taken for one."""
+    stems = {re.sub(r"_?\d+(_.*)?$", "", words(column.name)) for column in roles["obs"]}
+    if len(stems) > 1 or not isinstance(mapping.get("obs", ""), str) or words(roles["obs"][0].name) in stems:
+        return
+    stem, taken = stems.pop(), tuple(words(column.name) + "_" for column in roles["obs"])
+    for column in roles.spare:
+        name = words(column.name)
+        alike = name.startswith(stem + "_") or (name[-1:].isdigit() and misspelt(stem, [column]))
+        if alike and not (name.startswith(taken) or column.is_text or column.is_time):
+            raise ValueError(
+                f"the column {column.name!r} may be a part of the observation. If so, number it as the others are, or "
+                f"pass {how_to_map('obs', roles['obs'][0].name, '…', column.name)}; if not, map 'ignore' to it"
+            )

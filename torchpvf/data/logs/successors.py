@@ -26,8 +26,10 @@ def adopt_successors(roles: Roles, pairs: Pairs) -> None:
             partners[column] = best
         elif len(roles["obs"]) > LARGEST:
             break
-        elif suspect := next((other for other in spare if _same_states(_cells(other), _cells(column), pairs)), None):
-            ask(suspect, f"holds the values of {column.name!r} in other rows", _advice(roles, suspect))
+        elif spare:
+            states = np.unique(_cells(column)[:, 0])
+            for other in (other for other in spare if _same_states(_cells(other), _cells(column), states, pairs)):
+                ask(other, f"holds the values of {column.name!r} in other rows", _advice(roles, other))
     hits = {other: _equal(_cells(other)[pairs.source], _cells(c)[pairs.target]) for c, other in partners.items()}
     if len(partners) == len(roles["obs"]) and all(hit.sum() >= 2 for hit in hits.values()):
         for other in partners.values():
@@ -81,15 +83,16 @@ def _counts(values: np.ndarray) -> bool:
     return bool((steps == steps[0]).all())
 
 
-def _same_states(other: np.ndarray, obs: np.ndarray, pairs: Pairs) -> bool:
+def _same_states(other: np.ndarray, obs: np.ndarray, states: np.ndarray, pairs: Pairs) -> bool:
     """Whether ``other`` could be the next observation of rows that are in no order."""
-    if _foretells(other, obs, Pairs(pairs.target, pairs.source)) >= 0.4 or _equal(other, obs).mean() > 0.9:
+    lags = _foretells(other, obs, Pairs(pairs.target, pairs.source)) >= 0.4
+    if lags or _equal(other[:PAIRS], obs[:PAIRS]).mean() > 0.9:
         return False  # the observation before, or a copy
     other, obs = other[:, 0], obs[:, 0]
-    some, states = other[pairs.source], np.unique(obs)
+    some = other[pairs.source]
     if len(states) < 4 or not len(some) or (other.dtype.kind != "U" and _counts(other[:PAIRS])):
         return False
-    shared = np.isin(some, states).mean()
+    shared = (states.take(np.searchsorted(states, some), mode="clip") == some).mean()
     if 10 * len(states) >= 9 * len(obs):  # readings that never recur by chance
         return bool(shared >= 0.5 and 10 * len(np.unique(some)) >= 9 * len(some))
     if shared < 0.8 or 2 * len(np.unique(some)) < len(np.unique(obs[pairs.source])) or len(some) < 30:
