@@ -19,14 +19,16 @@ def run(monkeypatch, capsys):
     return run
 
 
+# On CartPole a constant action earns 9, and random ones 22.
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore:.*found in sys.modules")
 @pytest.mark.parametrize(
     ("example", "flags", "least"),
     [
-        ("torch_agent", "--env CartPole-v1 --steps 600 --network layer", 8),
+        ("torch_agent", "--env CartPole-v1 --steps 3000 --network layer", 25),
         ("torch_agent", "--env CartPole-v1 --steps 3000 --network warm", 100),
-        ("stable_baselines", "--steps 1000", 8),
+        ("stable_baselines", "--steps 1000", 25),
         ("offline", "--steps 3000", 100),
+        ("going_on", "--steps 1500", 100),
         ("many_goals", "--steps 1500", -300),
     ],
 )

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     )
     from torchpvf.bases.distance import spectral_distance
     from torchpvf.control.agent import LinearAgent
+    from torchpvf.control.history import Round
     from torchpvf.control.lspi import LSPIHead
     from torchpvf.control.q_learning import QLearningHead
     from torchpvf.data.logs.read import read_transitions
@@ -50,6 +51,7 @@ __all__ = [
     "PotentialShaping",
     "QLearningHead",
     "RBFBasis",
+    "Round",
     "SpectralBasis",
     "TabularSpectralBasis",
     "Transitions",
@@ -72,6 +74,7 @@ _HOMES = {  # of every name that is not a basis
     "LinearAgent": "control.agent",
     "PotentialShaping": "wrappers",
     "QLearningHead": "control.q_learning",
+    "Round": "control.history",
     "Transitions": "data.transitions",
     "collect": "data.rollouts",
     "evaluate": "data.rollouts",
