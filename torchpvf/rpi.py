@@ -136,7 +136,7 @@ class RPI:
         if not self.agent.fitted:
             self._learn(self.rng(0), offline=self.offline)
 
-    def _joined(self, ranks: Ranks) -> None:
+    def join(self, ranks: Ranks) -> None:
         """Take part in a data-parallel run, with a shard of the given rows. Call this before the first round."""
         self.ranks = ranks
         if ranks.size > 1 and self.given is not None:
