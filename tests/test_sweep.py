@@ -1,3 +1,4 @@
+import copy
 import csv
 import os
 
@@ -7,6 +8,7 @@ from distributed import LocalCluster, get_worker
 import torchpvf
 from torchpvf.cli import main
 from torchpvf.sweep import mean_interval, run_jobs
+from torchpvf.training import grid
 
 
 def square(x):
@@ -69,6 +71,21 @@ def test_ctrl_c_stops_a_sweep_and_a_changed_file_runs_it_again(tmp_path, monkeyp
     flags = ["--env_kwargs.marker", "died", "--env_kwargs.at", "9", "--env_kwargs.sign", "SIGINT", "--seeds", "0", "1"]
     assert main([*command, "--env", "tests.training.dying_env:Dying-v0", *flags]) == 130
     assert not list(tmp_path.rglob("seed_1"))
+
+
+@pytest.mark.parametrize("name", ["data", "prior_data", "start_from"])
+def test_a_changed_input_makes_other_jobs(tmp_path, monkeypatch, cartpole, cartpole_agent, name):
+    asked = []
+    monkeypatch.setattr(grid, "run_jobs", lambda function, jobs, *_, **__: asked.append(jobs) or [])
+    source = tmp_path if name == "start_from" else tmp_path / "log.npz"
+    agent = copy.deepcopy(cartpole_agent)
+    for change in (0, 0, 1):
+        agent.head.weight += change
+        if change or not asked:
+            torchpvf.save(agent, tmp_path / "agent.pt")
+            cartpole[change:].save(tmp_path / "log.npz")
+        grid.sweep({"env": "CartPole-v1", name: str(source), "log_dir": str(tmp_path)}, {}, [0])
+    assert asked[0] == asked[1] != asked[2]
 
 
 def test_mean_interval():

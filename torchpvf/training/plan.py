@@ -48,6 +48,8 @@ class Plan:
             self._record(head=without_unused(config.head))
         self.pool = self._make_pool()
         self.log, self.saved_basis = self._read_log(), self._load_basis()
+        if self.pool is not None and self.log is not None:
+            self.pool.spaces = _named(self.pool.spaces, self.log.spaces)
         self.start = load_agent(self._own("start", config.start_from)) if config.start_from else None
         pool, data = (None, self._offline_data()) if config.data else (self.pool, self.log)
         self.loop = RPI(pool, config.total_steps, data=data, seed=config.seed, **self._parts(pool, data))
@@ -143,6 +145,14 @@ class Plan:
                     f"the agent of --start_from brings its own {section}; leave out the {section} settings"
                 )
         return {"agent": self.start}
+
+
+def _named(spaces: Spaces, logged: Spaces) -> Spaces:
+    """An environment's spaces with a log's names for the columns of a plain vector, which has none of its own."""
+    if spaces.layout == [len(logged.obs_names or ())] and not logged.categories:
+        spaces = replace(spaces, obs_names=logged.obs_names)
+    same_width = len(logged.action_names or ()) == spaces.action_dim
+    return replace(spaces, action_names=logged.action_names) if same_width else spaces
 
 
 def _default_name(section: str, spaces: Spaces, data: Transitions | None) -> str:

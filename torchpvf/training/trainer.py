@@ -75,7 +75,9 @@ def run(plan: Plan, *, progress_bar: bool = True) -> dict[str, Any] | None:
             notes = [*module.loop.notes(), *module.notes]
             return _summarize(module, monitor, notes) if trainer.is_global_zero else None
         except BaseException as error:
-            if module.started:
+            if module.started and isinstance(error, ValueError):  # resuming would meet it again
+                error.add_note(f"any finished rounds are kept in {module.folder.path}")
+            elif module.started:
                 words = ["--resume", str(module.folder.path), *flags_naming_code(asdict(config))]
                 error.add_note(f"any finished rounds are kept; continue with {shlex.join(words)}")
             raise
