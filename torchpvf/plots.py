@@ -19,7 +19,7 @@ from torchpvf.control.agent import LinearAgent
 from torchpvf.data.transitions import Transitions
 
 MAX_POINTS, RESOLUTION = 2_000, 72
-CARD, DPI = (4.0, 3.4), 160  # inches: type of 10 points can still be read once TensorBoard has shrunk this to a card
+CARD, DPI = (4.0, 2.7), 160  # twice the 320 × 216 pixels that one of TensorBoard's cards shows
 MOST_BARS, MOST_ACTION_PANELS = 10, 6
 
 
