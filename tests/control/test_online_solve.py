@@ -7,9 +7,11 @@ import torch
 
 import torchpvf as pvf
 from torchpvf.control.fitted_q import look_ahead
+from torchpvf.control.head import Task
 from torchpvf.control.policies import Greedy
 from torchpvf.control.solution import Problem
 from torchpvf.models.effects import Effects, modelled_advantages
+from torchpvf.regression.ranks import ALONE
 from torchpvf.regression.ridge import ActionRidge
 
 
@@ -33,12 +35,24 @@ def test_recency_weights_rows_by_their_place(recency, expected):
 
 
 def test_the_working_set_keeps_the_first_steps_online():
-    steps = np.arange(10_000.0)
+    steps = np.arange(10_000.0) + 0.5
     data = pvf.Transitions(steps, 0 * steps, steps, steps + 1, 0 * steps)
-    kept = data.sample(1_000, np.random.default_rng(0), 0.25).reward
+    agent = pvf.LinearAgent(pvf.FourierBasis(2), pvf.LSPIHead(max_samples=1_000))
+    learner = agent.head.learner(agent, Task(data.spaces))
+    learner.learn(data, np.random.default_rng(0), ALONE, progress=0.5, offline=False)
+    kept = learner.batch.reward
     assert len(kept.unique()) == 1_000
-    assert kept[:250].tolist() == list(range(250))
+    assert kept[:250].tolist() == steps[:250].tolist()
     assert kept.diff().min() > 0 and kept[-1] > 5_000
+
+
+def test_caution_pulls_an_unfamiliar_state_towards_the_worst_ending():
+    """States 1 and 2 pay 8 and end, and state 3 pays 0 and ends. State 0 leads to 1, which was seen only four times."""
+    obs, reward = np.repeat([0, 1, 2, 3], [9, 4, 9, 9]), np.repeat([0, 8, 8, 0], [9, 4, 9, 9])
+    data = pvf.Transitions(obs, 0 * obs, reward, np.maximum(obs, 1), obs > 0)
+    head, basis = pvf.LSPIHead(caution=1), pvf.OneHotBasis(4).fit(data)
+    head.fit(Problem(head.batch(basis, data), Greedy(), 0.5, offline=False))
+    assert head(basis(torch.tensor(0))).item() == pytest.approx(0.5 * 8 * (1 - 1 / 4), abs=0.01)
 
 
 def advantages(batch, v, error, most):
@@ -82,8 +96,8 @@ def test_an_untried_action_does_not_inflate_the_values():
     batch = batch_of(pvf.Transitions(obs, action, 10 * obs[:, 0] * action, obs, np.zeros(400)), degree=1)
 
     def value_on_the_right(action_caution):
-        head = pvf.LSPIHead(0.5, action_caution=action_caution, advantage_ridge=0.1, lookahead=0, trace_decay=0)
-        return head.fit(Problem(batch, Greedy(), 0.5, offline=False))(batch.basis(obs[-1]))[0].item()
+        head = pvf.LSPIHead(action_caution=action_caution, advantage_ridge=0.1, lookahead=0, trace_decay=0)
+        return head.fit(Problem(batch, Greedy(), 0.9, offline=False))(batch.basis(obs[-1]))[0].item()
 
     assert value_on_the_right(0) > 0.5
     assert abs(value_on_the_right(2)) < 0.1

@@ -151,6 +151,13 @@ def test_the_users_epsilon_is_the_share_of_random_actions(epsilon, cartpole_agen
     assert agreement(cartpole_agent, data) == pytest.approx(1 - epsilon / 2, abs=0.08 * bool(epsilon))
 
 
+@pytest.mark.parametrize(("max_hold", "repeats"), [(1, 0.5), (8, 0.77)])
+def test_random_actions_are_held(max_hold, repeats):
+    exploration = pvf.Exploration(max_hold=max_hold, num_envs=1, round_steps=600)
+    action = pvf.train("CartPole-v1", 600, exploration=exploration, basis=pvf.FourierBasis(2)).experience.action
+    assert (action.diff() == 0).double().mean().item() == pytest.approx(repeats, abs=0.06)
+
+
 @pytest.mark.parametrize(("novelty", "found"), [(None, True), (0, False)])
 def test_novelty_finds_a_goal_past_a_small_reward(novelty, found):
     """Staying left pays a little, so there is something to learn from. The end is 30 moves to the right."""
