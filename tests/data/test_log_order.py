@@ -150,6 +150,20 @@ def test_doubtful_signs_get_a_question_whose_answer_works(case):
         assert list(ignore) == ["ignore"]
 
 
+def test_a_table_is_told_from_its_coordinates_and_from_ids_that_share_no_states():
+    rng, place, cells = np.random.default_rng(0), np.zeros(2, int), []
+    actions = rng.integers(4, size=1_200)
+    for action in actions:
+        cells.append(place)
+        place = (place + [[0, 1], [1, 0], [0, -1], [-1, 0]][action]).clip(0, 4)
+    x, y = np.transpose(cells)
+    log = pd.DataFrame({"obs": 5 * x + y, "action": actions, "reward": 0})
+    assert len(pvf.read_transitions(log.assign(x=x, y=y, room=np.where(x > 2, "east", "west")))) == 1_199
+    with pytest.raises(ValueError, match="'z' seems to tell interleaved"):
+        z = pd.Series(log.index // 600)
+        pvf.read_transitions(in_turns(log.assign(z=z, obs=log.obs + 25 * z), z).reset_index(drop=True))
+
+
 def test_an_ignored_column_is_not_judged():
     true = steps("count")
     check(true, flagged(true, z=true.index % 4 == 0), {"ignore": "z"})

@@ -49,7 +49,7 @@ def _check_interleaving(log: Sequencer, joined: Pairs, ids: list[Column]) -> Non
         same = column.labels[everything.source] == column.labels[everything.target]
         if pairs.size > same.sum() and 3 * pairs.size >= everything.size:
             gain = log.evidence.gain(pairs, baseline)
-            gains[column] = gain if gain > 1 and not log.evidence.determine(column.labels) else 0.0
+            gains[column] = gain if gain > 1 and not log.evidence.restates(column.labels) else 0.0
     if any(gains.values()):
         _ask_for_episode(log, max(gains, key=gains.__getitem__), "seems to tell interleaved episodes apart")
     for column in filter(is_known_clock, log.clocks):

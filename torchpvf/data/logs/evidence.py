@@ -77,13 +77,22 @@ class Evidence:
         rows = np.arange(0, self.size, max(1, self.size // (5 * PAIRS)))
         return 4 * len(np.unique(self._obs.keys(rows))) <= len(rows)
 
-    def determine(self, labels: np.ndarray) -> bool:
-        """Whether ``labels`` only say again what the state or the action says."""
+    def restates(self, labels: np.ndarray, marked: Pairs | None = None) -> bool:
+        """Whether ``labels`` only say again what the action or the state says.
+
+        An id also follows from the state where episodes share no states. But it is coarser than a coordinate, and
+        unlike the doors between rooms, the pairs that it has ``marked`` do not recur.
+        """
         rows = np.arange(min(self.size, 5 * PAIRS))
-        for keys in (self._obs.keys(rows), self._action.keys(rows)):
-            if 4 * (count := len(np.unique(keys))) <= len(rows) and len(np.unique(keys + 1j * labels[rows])) == count:
-                return True
-        return False
+        if _values_of_key(self._action.keys(rows), labels[rows]):
+            return True
+        if not (states := _values_of_key(self._obs.keys(rows), labels[rows])):
+            return False
+        if marked is None:
+            count = len(np.unique(labels[rows]))
+            return count * max(count, 8) >= states
+        moves = self._moves(marked.sample())
+        return len(np.unique(moves)) < max(3, 0.8 * len(moves))
 
     def follows(self, pairs: Pairs) -> bool:
         """Whether the pairs are clearly more alike than rows that are paired at random."""
@@ -129,7 +138,7 @@ class Evidence:
         if suspects.size > 2:  # an hour that always goes from 23 to 0 does not jump
             telling &= np.ptp(self._obs[suspects.source], axis=0) + np.ptp(self._obs[suspects.target], axis=0) > 0
         # A disturbance is a few times the usual error. A reset is of the size of the spread, or far past the usual.
-        jumps = telling & (there > bar) & (likely | (there > np.minimum(0.5, 5 * level)))
+        jumps = telling & (there > bar) & (likely | (there > np.minimum(0.7, 5 * level)))
         if 3 * jumps.sum() >= telling.sum() > 0:
             return "jump"
         return "smooth" if (telling & (bar < 0.9)).any() else "unknown"
@@ -155,6 +164,12 @@ class Evidence:
             return float((without / given).max(initial=1.0))
 
         return explained(*pairs) > 1.25 * explained(pairs.target, pairs.source)
+
+
+def _values_of_key(keys: np.ndarray, labels: np.ndarray) -> int:
+    """How many distinct ``keys`` there are, if they recur and each has one label; else 0."""
+    count = len(np.unique(keys))
+    return count if 4 * count <= len(keys) and len(np.unique(keys + 1j * labels)) == count else 0
 
 
 class _Standardized:

@@ -135,7 +135,8 @@ class Cuts:
             return False
         ticks = trend.steps[gaps] / trend.usual_step
         whole = bool(trend.period) and trend.ups > 2 and np.allclose(ticks, ticks.round(), rtol=0, atol=0.02)
-        return whole or (gaps.sum() <= max(1, trend.ups // 50) and ticks.min() > 10)
+        lone = gaps.sum() <= max(1, trend.ups // 50) and not (gaps[1:] & gaps[:-1]).any()
+        return whole or bool(lone and ticks.min() > 10)
 
     def _marks(self) -> Iterator[Mark]:
         (source, target), order = self.pairs, self.sequencer.order
@@ -178,7 +179,7 @@ class Cuts:
             return
         if mark.likely and (mark.role == "episode" or (mark.role == "time" and verdict == "jump")):
             self._take(mark)
-        elif (mark.likely and verdict == "jump") or not evidence.determine(mark.column.labels):
+        elif (mark.likely and verdict == "jump") or not evidence.restates(mark.column.labels, self.pairs.where(places)):
             self.doubts.append(mark)
             self.ends |= places
 

@@ -13,12 +13,12 @@ def adopt_successors(roles: Roles, pairs: Pairs) -> None:
     """Take the spare columns that hold the observation of the next row, or ask about those that may."""
     if roles["next_obs"] or "next_obs" in roles.absent:
         return
-    pairs = pairs.sample(PAIRS // 4)
+    pairs = pairs.sample(PAIRS // 8)
     partners: dict[Column, Column] = {}
     for column in roles["obs"]:
         spare = [other for other in roles.spare if other not in partners.values() and _alike(column, other)]
         for other in spare[:]:  # the observation before, which would pass for a clock where that one rises
-            if pairs.size > 3 and _equal(_cells(other)[pairs.target], _cells(column)[pairs.source]).all():
+            if pairs.size > 3 and _share(_cells(other), _cells(column), pairs.target, pairs.source) == 1:
                 roles.adopt("ignore", other)
                 spare.remove(other)
         scores = {other: _foretells(_cells(other), _cells(column), pairs) for other in spare}
@@ -66,8 +66,15 @@ def _equal(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (first == second if first.dtype.kind == "U" else np.isclose(first, second, 2e-7, 0, True)).all(1)
 
 
+def _share(other: np.ndarray, obs: np.ndarray, rows: np.ndarray, obs_rows: np.ndarray) -> float:
+    """How often ``other`` in ``rows`` is ``obs`` in ``obs_rows``."""
+    return float(_equal(other[rows], obs[obs_rows]).mean()) if len(rows) else 0.0
+
+
 def _foretells(other: np.ndarray, obs: np.ndarray, pairs: Pairs) -> float:
     """Where the observation changes, how much more often ``other`` holds the new one than chance would have it."""
+    if _share(other, obs, *pairs) < 0.25:
+        return 0.0
     source, target = pairs.where(~_equal(obs[pairs.source], obs[pairs.target]))
     if not len(source) or (other.dtype.kind != "U" and len(other) > 2 and _counts(other[:PAIRS, 0])):
         return 0.0
@@ -85,8 +92,7 @@ def _counts(values: np.ndarray) -> bool:
 
 def _same_states(other: np.ndarray, obs: np.ndarray, states: np.ndarray, pairs: Pairs) -> bool:
     """Whether ``other`` could be the next observation of rows that are in no order."""
-    lags = _foretells(other, obs, Pairs(pairs.target, pairs.source)) >= 0.4
-    if lags or _equal(other[:PAIRS], obs[:PAIRS]).mean() > 0.9:
+    if _share(other, obs, pairs.target, pairs.source) > 0.7 or _share(other, obs, pairs.source, pairs.source) > 0.9:
         return False  # the observation before, or a copy
     other, obs = other[:, 0], obs[:, 0]
     some = other[pairs.source]
@@ -97,5 +103,6 @@ def _same_states(other: np.ndarray, obs: np.ndarray, states: np.ndarray, pairs: 
         return bool(shared >= 0.5 and 10 * len(np.unique(some)) >= 9 * len(some))
     if shared < 0.8 or 2 * len(np.unique(some)) < len(np.unique(obs[pairs.source])) or len(some) < 30:
         return False
-    moves = [len(set(zip(obs[pairs.source].tolist(), to.tolist(), strict=True))) for to in (some, obs[pairs.target])]
-    return len(np.unique(obs[pairs.source])) < moves[0] < 0.7 * moves[1]
+    now = np.searchsorted(states, obs[pairs.source])
+    moves = [len(np.unique(now + 1j * np.searchsorted(states, to))) for to in (some, obs[pairs.target])]
+    return len(np.unique(now)) < moves[0] < 0.7 * moves[1]
