@@ -213,7 +213,7 @@ def test_each_kind_of_file_with_and_without_a_missing_cell(read, tmp_path, name)
 def test_a_file_that_is_cut_short_gets_one_line(tmp_path, name):
     WRITERS[name](FRAME, path := tmp_path / name)
     path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(ValueError, match=r"^[^\n]*(cut|JSON|Parquet|array|never closed)[^\n]*$"):
+    with pytest.raises(ValueError, match=rf"{name}: [^\n]*(cut short|cut off|not JSON|Parquet|never closed)[^\n]*$"):
         pvf.read_transitions(path)
 
 
