@@ -20,7 +20,7 @@ from torchpvf.data.transitions import Transitions
 
 MAX_POINTS, RESOLUTION = 2_000, 72
 CARD, DPI = (4.0, 2.7), 160  # twice the 320 × 216 pixels that one of TensorBoard's cards shows
-MOST_BARS, MOST_ACTION_PANELS = 10, 6
+MOST_BARS, MOST_ACTION_PANELS = 10, 4
 
 
 class StateMap:

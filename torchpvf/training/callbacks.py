@@ -98,7 +98,7 @@ def _draw(events: EventLog, module: LearnModule, agent: LinearAgent) -> None:
     data, pool = module.loop.data, module.plan.pool
     assert data is not None
     data = data.sample(None if data.spaces.discrete else 50_000, np.random.default_rng(0))
-    where = plots.StateMap(data, pool and plots.grid_cells(pool.envs[0]))
+    where = plots.StateMap(data, plots.grid_cells(pool.envs[0]) if pool else None)
     figures = {
         "basis/eigenfunctions": plots.eigenfunctions(agent.basis, where, count=CARD),
         "basis/spectrum": plots.spectrum(agent.basis),

@@ -25,10 +25,10 @@ class Switch(str):
 class _Loader(yaml.SafeLoader):
     """Plain values only. Numbers are decimal, so ``1e-5`` is one, and ``010`` and ``1:30`` are text."""
 
-    yaml_implicit_resolvers: ClassVar = {}
+    yaml_implicit_resolvers = {}  # noqa: RUF012
     yaml_constructors: ClassVar = {
         **{
-            tag: yaml.SafeLoader.yaml_constructors[tag]  # type: ignore[index]
+            tag: yaml.SafeLoader.yaml_constructors[tag]
             for tag in (None, *(TAG + name for name in ("null", "bool", "int", "float", "str", "seq", "map")))
         },
         "!switch": lambda loader, node: Switch(loader.construct_scalar(node)),
