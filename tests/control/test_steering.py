@@ -171,6 +171,12 @@ def test_novelty_finds_a_goal_past_a_small_reward(novelty, found):
     assert data[250:].terminated.any() == found
 
 
+def test_novelty_tries_the_actions_that_the_first_round_missed():
+    env = scripted(Discrete(1), Discrete(200), lambda state, action: (0, action, True))
+    agent = pvf.train(env, 1_000)
+    assert (agent.head.report.missing_actions, agent.act(0)) == ([], 199)
+
+
 def test_taxi_with_its_mask_is_near_the_optimum():
     taxi = next(name for name in gym.registry if name.startswith("Taxi"))
     agent = pvf.train(taxi)

@@ -122,6 +122,7 @@ def _greedy(learner: QLearner, seeks: np.ndarray, rng: np.random.Generator) -> P
     if batch is None or not seeks.any():
         return lambda obs, which, mask: agent.head.choose(agent.basis.snapshot()(obs), mask)
     weight = novelty_weights(batch, min(learner.gamma, defaults.NOVELTY_GAMMA)).numpy(force=True)
+    unseen = ~batch.seen.numpy(force=True)
     visits: dict[bytes, np.ndarray] = defaultdict(lambda: np.zeros(len(weight)))
 
     def pick(obs: np.ndarray, which: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
@@ -130,6 +131,7 @@ def _greedy(learner: QLearner, seeks: np.ndarray, rng: np.random.Generator) -> P
         for row in seeks[which % len(seeks)].nonzero()[0]:
             q, allowed = weight @ features[row], None if mask is None else mask[row]
             if defaults.is_tabular(agent.basis):  # the plan is a round old, so also shun what has just been done
+                q[unseen] = q.max()
                 recent = visits[obs[row].tobytes()]
                 actions[row] = best_actions(q - recent - 1e-3 * rng.random(len(q)), allowed)
                 recent[actions[row]] += 1
