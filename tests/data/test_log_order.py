@@ -236,6 +236,8 @@ def test_no_move_passes_over_a_row_whose_episode_is_missing():
         "episode": ["a", "a", None, "a", "a"],
     }
     assert pvf.read_transitions(log).obs.ravel().tolist() == [0.5, 3.5]
+    log |= {"episode": ["a"] * 5, "z": [0, 1, None, 2, 3]}
+    assert pvf.read_transitions(log, columns={"time": "z"}).obs.ravel().tolist() == [0.5, 3.5]
 
 
 def test_episodes_that_are_numbered_in_each_environment():
