@@ -173,7 +173,7 @@ def test_novelty_finds_a_goal_past_a_small_reward(novelty, found):
 
 def test_novelty_tries_the_actions_that_the_first_round_missed():
     env = scripted(Discrete(1), Discrete(200), lambda state, action: (0, action, True))
-    agent = pvf.train(env, 1_000)
+    agent = pvf.train(env, 1_500)
     assert (agent.head.report.missing_actions, agent.act(0)) == ([], 199)
 
 

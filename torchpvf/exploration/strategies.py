@@ -131,7 +131,7 @@ def _greedy(learner: QLearner, seeks: np.ndarray, rng: np.random.Generator) -> P
         for row in seeks[which % len(seeks)].nonzero()[0]:
             q, allowed = weight @ features[row], None if mask is None else mask[row]
             if defaults.is_tabular(agent.basis):  # the plan is a round old, so also shun what has just been done
-                q[unseen] = q.max()
+                q[unseen] = q.max() + 0.5  # first, until tried once
                 recent = visits[obs[row].tobytes()]
                 actions[row] = best_actions(q - recent - 1e-3 * rng.random(len(q)), allowed)
                 recent[actions[row]] += 1
