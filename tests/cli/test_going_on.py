@@ -25,7 +25,9 @@ def summary(folder):
 
 def write_log(data, path):
     table = pd.DataFrame(data.obs.numpy(), columns=["x", "v", "angle", "spin"])
-    table.assign(**{name: getattr(data, name).numpy() for name in ("action", "reward", "terminated")}, note="fine").to_csv(path, index=False)
+    table.assign(
+        **{name: getattr(data, name).numpy() for name in ("action", "reward", "terminated")}, note="fine"
+    ).to_csv(path, index=False)
     return ["--columns.obs", "[x, v, angle, spin]"]
 
 

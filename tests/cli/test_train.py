@@ -99,6 +99,13 @@ def test_offline_needs_no_environment(train, cartpole, capsys):
     assert summary(train("--data", "log.npz", "--env", "CartPole-v1", "--eval_episodes", 3))["return"] > 30
 
 
+def test_text_actions_are_counted_by_name(train, tmp_path, capsys):
+    rows = "hall,east,0,shop,0\nshop,west,0,hall,0\nshop,east,1,exit,1\n"
+    (tmp_path / "log.csv").write_text("obs,action,reward,next_obs,terminated\n" + rows)
+    train("--data", "log.csv")
+    assert "by action, east: 2, west: 1" in capsys.readouterr().out
+
+
 def test_evaluate_writes_a_gif(train, capsys):
     folder = train("--env", "torchpvf/MissionariesCannibals-v0", "--total_steps", 3_000)
     assert main(["evaluate", str(folder), "--num_episodes", "2", "--gif", "out.gif"]) == 0

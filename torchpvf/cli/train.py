@@ -50,7 +50,8 @@ def describe(summary: dict[str, Any]) -> list[str]:
     if "coverage" not in summary:
         lines.append(f"Trained:      {summary['steps']:,} steps in {summary['training_seconds']:.1f} s")
     elif solver is not None:
-        counts = ", ".join(f"{label}: {count:,}" for label, count in solver["action_counts"].items())
+        names = dict(enumerate(summary["action_texts"] or ()))
+        counts = ", ".join(f"{names.get(label, label)}: {count:,}" for label, count in solver["action_counts"].items())
         held_out = summary["held_out_bellman_error"]
         lines += [
             f"Data:         {summary['steps']:,} transitions" + (f"; by action, {counts}" if counts else ""),

@@ -131,7 +131,7 @@ def _summarize(module: LearnModule, monitor: TensorBoardMonitor, notes: list[str
     if config.target_return is not None:
         summary |= {"target_return": config.target_return, "reached_target": module.reached_target}
     if (log := module.plan.log) is not None:
-        summary |= {"data_report": log.report, "dropped_rows": log.dropped}
+        summary |= {"data_report": log.report, "dropped_rows": log.dropped, "action_texts": agent.spaces.action_texts}
     results = {"final/training_seconds": summary["training_seconds"]}
     if config.evaluates:  # fresh episodes, since the others took part in choosing it
         returns = module.evaluate(agent, 2 * config.seed + 1)
