@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         Basis,
         DiffusionWaveletBasis,
         FourierBasis,
+        KernelSpectralBasis,
         NeuralLaplacianBasis,
         OneHotBasis,
         PolynomialBasis,
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
         TabularSpectralBasis,
     )
     from torchpvf.bases.distance import spectral_distance
+    from torchpvf.control.actor_critic import ActorCriticHead
     from torchpvf.control.agent import LinearAgent
     from torchpvf.control.history import Round
     from torchpvf.control.lspi import LSPIHead
@@ -38,11 +40,13 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "ActorCriticHead",
     "Basis",
     "DiffusionWaveletBasis",
     "Exploration",
     "FeatureObservation",
     "FourierBasis",
+    "KernelSpectralBasis",
     "LSPIHead",
     "LinearAgent",
     "NeuralLaplacianBasis",
@@ -68,6 +72,7 @@ __all__ = [
 ]
 
 _HOMES = {  # of every name that is not a basis
+    "ActorCriticHead": "control.actor_critic",
     "Exploration": "exploration",
     "FeatureObservation": "wrappers",
     "LSPIHead": "control.lspi",

@@ -18,14 +18,22 @@ def basis_name(spaces: Spaces, data: Transitions | None = None) -> str:
 
     It does so too for declared states that are too many for a complete table.
     """
+    if spaces.continuous:
+        return "kernel"
     if spaces.discrete and data is not None and (spaces.inferred or len(data.index.states) > COMPLETE):
         alone, pooled = held_out_errors(data)
         return "spectral" if pooled < alone else "tabular"
     return "tabular" if spaces.discrete else "spectral"
 
 
-def head_name(spaces: Spaces) -> str:
-    return "lspi"  # which cuts continuous actions into bins
+def head_name(spaces: Spaces, basis: Basis | None = None) -> str:
+    """Continuous actions are improved by gradients through a model of the state.
+
+    Named states have no gradient, and a basis of moves has walls that a model would cross. There they are binned.
+    """
+    named = spaces.discrete and not spaces.inferred
+    unsuited = isinstance(basis, Basis) and (basis.discrete or basis.needs_random_walk)
+    return "actor_critic" if spaces.continuous and not (named or unsuited) else "lspi"
 
 
 def explorer_name(spaces: Spaces) -> str:
@@ -178,3 +186,63 @@ def novelty_backups(basis: Basis, size: float) -> Backups:
     return backups(
         basis, size, NOVELTY_GAMMA, {"softness": 0.2, "caution": 0, "action_caution": 0}, warm=True, offline=True
     )
+
+
+# Continuous actions
+
+
+def discount(horizon: int | None) -> float:
+    """Looks ahead a fifth of the time limit, as TD-MPC2 does (Hansen, Su and Wang, 2024)."""
+    return GAMMA if horizon is None else min(max(1 - 5 / horizon, 0.95), 0.995)
+
+
+def model_round_steps(taken: int) -> int:
+    """A round costs the same whatever its steps, so this sets the time: about 26 rounds in 12,500 steps."""
+    return int(min(max(0.3 * taken, 200), max(ROUND_ROWS, 0.02 * taken)))
+
+
+ROUND_ROWS, MOST_CATCH_UP = 600, 8  # a model that is this many rows behind, as with a log, gets a round's updates more
+MODEL_ROWS = 100_000  # past this a round's cost stops growing
+MODEL_OFFLINE_ROUNDS = 10  # a swing-up takes four on good data
+ACTION_NOISE = 0.3  # of the half-range, on average; its level is drawn anew for each stretch of steps
+FIRST_NOISE = 0.8  # before there is a policy
+NOISE_STRETCH, NOISE_MEMORY = 50, 0.5  # whiter noise cancels itself, and slower noise spins an arm
+
+
+@dataclass(frozen=True)
+class Modelling:
+    """How ``models.Dynamics`` is fitted."""
+
+    hidden: tuple[int, ...] = (64, 64, 64)  # as accurate as 2 × 128 on these data sizes, at half the cost
+    reward_hidden: tuple[int, ...] = (48, 48)
+    batch_size: int = 256
+    learning_rate: float = 1e-2  # at the start of each round; it falls to zero
+    weight_decay: float = 0.03
+    lasso: float = 0.16  # on each input's weights, so that a reward seen in few places ignores the other columns
+    huber: float = 3.0  # predicted errors; the loss is precise where moves are smooth, and keeps contacts' means
+    predictable: float = 0.05  # a column of which a linear model explains less is noise from outside
+    influential: float = 0.05  # of a spread: a column whose shuffling changes no prediction by this is shrunk
+
+
+@dataclass(frozen=True)
+class Imagining:
+    """How the policy and its value are improved in the model."""
+
+    states: int = 2_304  # imagined in each iteration, as horizon × rollouts
+    trace_decay: float = 0.98  # λ where the model is exact
+    distrust: float = 4.0  # λ falls by exp(-this × the predicted error, in spreads), so contacts shorten rollouts
+    noise: float = 0.2  # on the policy, before its tanh; it smooths the gradient
+    step: float = 0.1  # the policy's root mean square change, before its tanh, if successive gradients agree
+    momentum: float = 0.5
+    saturation: float = 0.04  # pulls a saturated policy back to where it has a gradient
+    value_step: float = 0.7  # of the way to the least-squares fit of one batch
+    value_ridge: float = 3e-5  # times the roughness, against mean squares, as are the next two
+    value_damping: float = 1e-3  # these shorten steps where there are few states, without biasing the end
+    policy_damping: float = 1e-4
+    following: float = 0.35  # of the rollouts go on from the last iteration's, to weigh where the policy settles
+    rewarding: float = 0.15  # start between two of the best rewarded states, and so learn to stay there
+    candidates: int = 6  # late iterates that are compared on long rollouts, which see slow drifts
+
+
+RARE_REWARD, SHAPED_SHARE = 0.15, 0.1  # a reward that fewer rows have is spread, until its mean is this much higher
+REWARDS_TO_EXPLOIT = 20  # rows with an informative reward after which the novelty bonus has fallen to a quarter

@@ -2,6 +2,7 @@
 
 from torchpvf.bases.base import Basis
 from torchpvf.bases.fourier import FourierBasis
+from torchpvf.bases.kernel import KernelSpectralBasis
 from torchpvf.bases.neural import NeuralLaplacianBasis
 from torchpvf.bases.one_hot import OneHotBasis
 from torchpvf.bases.polynomial import PolynomialBasis
@@ -13,6 +14,7 @@ from torchpvf.bases.wavelet import DiffusionWaveletBasis
 # By their names in configuration files.
 BASES: dict[str, type[Basis]] = {
     "spectral": SpectralBasis,
+    "kernel": KernelSpectralBasis,
     "tabular": TabularSpectralBasis,
     "wavelet": DiffusionWaveletBasis,
     "neural": NeuralLaplacianBasis,

@@ -34,7 +34,7 @@ def assemble(
             if asked.action_low and asked.action_table not in (None, agent.spaces.action_table):
                 raise ValueError("action_bins differs from the agent's own actions, which it keeps; leave it out")
         spaces, experience = pool.spaces if pool else agent.spaces, agent.experience
-    head = HEADS[defaults.head_name(spaces)]() if head is None else head
+    head = HEADS[defaults.head_name(spaces, basis)]() if head is None else head
     spaces = spaces.binned() if getattr(head, "enumerates", False) else spaces
     if pool is not None:
         pool.spaces = spaces

@@ -1,4 +1,4 @@
-"""Exploring enumerated actions: ε-greedy with held actions, copies that seek novelty, or plain random walks."""
+"""The default explorer: ε-greedy with held actions and copies that seek novelty, noise, or plain random walks."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -12,15 +12,16 @@ from torchpvf.control.learner import QLearner
 from torchpvf.control.linear import best_actions
 from torchpvf.data.policies import random_chooser
 from torchpvf.exploration.explorer import Rollout, Stage
+from torchpvf.exploration.noise import episode_caps, noisy_policy
 from torchpvf.exploration.novelty import novelty_weights
-from torchpvf.options import Count, Fraction, Options
+from torchpvf.options import Count, Fraction, NonNegative, Options
 
 # Like a `Chooser`, but to positions in `Spaces.labels`.
 Pick = Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
 
 
 class Exploration(Options):
-    """How training gathers experience.
+    """How training gathers experience. ``epsilon``, ``max_hold`` and ``novelty`` are for enumerated actions.
 
     Args:
         num_envs: Copies of the environment, stepped side by side.
@@ -28,10 +29,13 @@ class Exploration(Options):
         max_hold: A random action is held for a Zipf(2) number of steps, at most this many; 1 for no holding.
         novelty: The share of the steps that head for the least visited states; 0 for none. By default all until
             there is something to learn from, then half for discrete states, else a quarter until an episode ends.
-        round_steps: Steps between two solves. By default a fifth of the steps so far, from 250 to 4,000.
+        noise: For continuous actions: the mean size of the Gaussian noise, in half-ranges. By default 0.3.
+        round_steps: Steps between two solves. By default a fifth of the steps so far, from 250 to 4,000; for
+            continuous actions from 200 to 600, or a fiftieth.
         num_walks: Instead of rounds, take this many uniformly random episodes and then solve once, as in
             Figure 1 of the 2006 paper.
-        walk_length: Cut training episodes short after this many steps. By default, at the environment's limit.
+        walk_length: Cut training episodes short after this many steps. By default, at the environment's limit;
+            for continuous actions, every other copy stops at the discount's horizon.
     """
 
     _: KW_ONLY
@@ -39,15 +43,16 @@ class Exploration(Options):
     epsilon: Fraction | None = None
     max_hold: Count = defaults.MAX_HOLD
     novelty: Fraction | None = None
+    noise: NonNegative | None = None
     round_steps: Count | None = None
     num_walks: Count | None = None
     walk_length: Count | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.num_walks and (self.epsilon not in (None, 1) or self.novelty or self.round_steps):
+        if self.num_walks and (self.epsilon not in (None, 1) or self.novelty or self.noise or self.round_steps):
             raise ValueError(
-                "num_walks takes uniformly random walks: epsilon, novelty and round_steps would be ignored"
+                "num_walks takes uniformly random walks: epsilon, novelty, noise and round_steps would be ignored"
             )
 
     def settings(self) -> dict[str, Any]:
@@ -56,9 +61,11 @@ class Exploration(Options):
     def plan(self, stage: Stage, rng: np.random.Generator) -> Rollout:
         if self.num_walks:
             return self._random_walks(stage, self.num_walks, rng)
+        if stage.spaces.continuous:
+            return self._noisy(stage, rng)
         learner, size = stage.learner, stage.round_steps(self.round_steps)
-        if not isinstance(learner, QLearner):
-            raise ValueError("Exploration needs enumerated actions; give action_bins, or leave exploration out")
+        if self.noise is not None or not isinstance(learner, QLearner):
+            raise ValueError("enumerated actions are explored by their Q-values and epsilon; noise would be ignored")
         epsilon = defaults.epsilon(stage.earlier_steps + stage.steps) if self.epsilon is None else self.epsilon
         share = 0.0 if learner.batch is None else self.novelty
         if share is None:
@@ -80,6 +87,20 @@ class Exploration(Options):
             self.walk_length,
             scalars={"explore/epsilon": epsilon},
             settings={**self.settings(), "epsilon": epsilon, "novelty": share, "round_steps": size},
+        )
+
+    def _noisy(self, stage: Stage, rng: np.random.Generator) -> Rollout:
+        if self.epsilon is not None or self.novelty is not None or self.max_hold != defaults.MAX_HOLD:
+            raise ValueError(
+                "epsilon, max_hold and novelty are for enumerated actions; give action_bins, or for continuous ones "
+                "set noise, and the head's novelty"
+            )
+        noise = defaults.ACTION_NOISE if self.noise is None else self.noise
+        size = stage.round_steps(self.round_steps or defaults.model_round_steps(stage.steps))
+        behavior = noisy_policy(stage.agent, stage.spaces, noise, rng)
+        caps = self.walk_length or episode_caps(stage.learner.gamma)
+        return Rollout(
+            behavior, size, self.num_envs, caps, settings={**self.settings(), "noise": noise, "round_steps": size}
         )
 
     def _random_walks(self, stage: Stage, count: int, rng: np.random.Generator) -> Rollout:

@@ -34,8 +34,11 @@ def choose_landmarks(states: Tensor, points: Tensor, count: int, sampling: Sampl
     return states[best_in_cell(-distances.float(), cell)]  # the two members of a pair tie, whatever the rounding
 
 
-def farthest_points(points: Tensor, count: int) -> Tensor:
-    """Indices of ``count`` points, each as far as possible from those before it."""
+def farthest_points(points: Tensor, count: int, favor: np.ndarray | None = None) -> Tensor:
+    """Indices of ``count`` points, each as far as possible from those before it.
+
+    ``favor`` multiplies each point's squared distance. Drawn at random, it gives crowded regions more points.
+    """
     columns = np.ascontiguousarray(points.T.cpu().numpy())
     half_norms = np.square(columns).sum(0) / 2
     gap, chosen = np.full(len(points), np.inf), [0]
@@ -45,7 +48,7 @@ def farthest_points(points: Tensor, count: int) -> Tensor:
         distance += half_norms[last]
         np.minimum(gap, distance, out=gap)
         gap[last] = -1
-        chosen.append(int(gap.argmax()))
+        chosen.append(int((gap if favor is None else gap * favor).argmax()))
     picked = torch.tensor(chosen, device=points.device)
     while len(picked) < count:  # the farthest point of each cell, from the widest cells
         distances, cell = (x[:, 0] for x in Locator(points[picked]).k_nearest(points, 1))

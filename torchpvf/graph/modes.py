@@ -1,5 +1,8 @@
 """What the caller has switched on in torch."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from torch import Tensor
 from torch.overrides import has_torch_function
@@ -22,3 +25,18 @@ def working_dtype(device: torch.device) -> torch.dtype:
     backend = torch.backends.mkldnn if device.type == "cpu" else torch.backends.cuda
     whole = backend.matmul.fp32_precision in ("none", "ieee") and not torch.is_autocast_enabled(device.type)
     return torch.float32 if whole else torch.float64
+
+
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Make new tensors float32, and keep all the digits of their products on the CPU, whatever the caller has set."""
+    matmul = torch.backends.mkldnn.matmul
+    dtype, precision = torch.get_default_dtype(), matmul.fp32_precision
+    try:
+        torch.set_default_dtype(torch.float32)
+        matmul.fp32_precision = "ieee"
+        with torch.autocast("cpu", enabled=False):
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+        matmul.fp32_precision = precision

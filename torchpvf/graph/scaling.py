@@ -91,16 +91,16 @@ class Frame:
 
 
 def metric_from_gradients(gradients: Tensor, previous: Tensor | None = None) -> Tensor:
-    """How much each direction matters to Q, from its gradients ``(n, actions, d)``.
-
-    Returns the mean outer product ``(d, d)`` of the gradients of the value and of the advantages, in equal
-    parts and with trace ``d``, blended with the ``previous`` one.
-    """
+    """How much each direction matters to the value and the advantages, from Q's gradients ``(n, actions, d)``."""
     value = gradients.mean(1)
-    advantages = (gradients - value[:, None]).flatten(0, 1)
-    width = value.shape[1]
-    relevance = torch.eye(width).to(value) * 1e-9
-    for part in (value, advantages):
+    return mean_outer_product(value, (gradients - value[:, None]).flatten(0, 1), previous=previous)
+
+
+def mean_outer_product(*parts: Tensor, previous: Tensor | None = None) -> Tensor:
+    """``(d, d)`` of the gradients ``(n, d)`` of each part, in equal shares and with trace ``d``, blended in."""
+    width = parts[0].shape[1]
+    relevance = torch.eye(width).to(parts[0]) * 1e-9
+    for part in parts:
         relevance += part.T @ part / part.square().sum().clamp_min(1e-300)
     relevance *= width / relevance.trace()
     return relevance if previous is None else torch.lerp(previous, relevance, 0.4)

@@ -40,6 +40,14 @@ class Ranks:
         totals = self.sum(torch.tensor([[sum(x), len(x)] for x in samples.values()], dtype=torch.float64)).tolist()
         return {name: total / count for name, (total, count) in zip(samples, totals, strict=True) if count}
 
+    def gather(self, rows: Tensor) -> Tensor:
+        """All ranks' ``rows`` ``(n, c)``, one rank's after another's."""
+        if self.size == 1:
+            return rows
+        counts = self.sum(torch.eye(self.size, dtype=torch.long)[self.rank] * len(rows))
+        before, after = int(counts[: self.rank].sum()), int(counts[self.rank + 1 :].sum())
+        return self.sum(nn.functional.pad(rows, (0, 0, before, after)))
+
     def share_state(self, module: nn.Module) -> None:
         """Give every rank's ``module`` the state of rank 0's."""
         if self.size > 1:

@@ -134,7 +134,7 @@ class Plan:
             if section == "basis" and self.saved_basis is not None:
                 parts[section] = self.saved_basis
             elif options:
-                name = str(options.pop("name", None) or _default_name(section, source.spaces, data)).lower()
+                name = str(options.pop("name", None) or _default_name(section, source.spaces, data, parts)).lower()
                 refuse_unknown([name], classes, f"{section}.name=")
                 parts[section] = build(classes[name], options, section)
         if self.start is None:
@@ -155,8 +155,8 @@ def _named(spaces: Spaces, logged: Spaces) -> Spaces:
     return replace(spaces, action_names=logged.action_names) if same_width else spaces
 
 
-def _default_name(section: str, spaces: Spaces, data: Transitions | None) -> str:
-    return defaults.basis_name(spaces, data) if section == "basis" else defaults.head_name(spaces)
+def _default_name(section: str, spaces: Spaces, data: Transitions | None, parts: Mapping[str, Any]) -> str:
+    return defaults.basis_name(spaces, data) if section == "basis" else defaults.head_name(spaces, parts.get("basis"))
 
 
 def _described(section: str, part: Any) -> dict[str, Any]:

@@ -1,0 +1,75 @@
+"""Rewards that are added in the model while the real ones are too rare to climb."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torchpvf import defaults
+from torchpvf.models.dynamics import Dynamics
+from torchpvf.regression.ridge import Ridge
+
+
+def informative_rows(model: Dynamics) -> int:
+    """How many rows end their episode, or have a reward that is not just a cost of the action."""
+    actions, rewards = model.actions.double(), model.rewards.double()
+    features = pad(torch.cat([actions, actions.square(), actions.abs()], 1), (0, 1), value=1.0)
+    ridge = Ridge(features, torch.full_like(features[0], 1e-6), model.alive.double())
+    rest = (rewards - features @ ridge.solve(rewards)).where(model.alive, torch.inf)
+    low, high = model.reward_range
+    return int((~((rest - rest.median()).abs() <= 0.05 * (high - low) + 1e-6)).sum())
+
+
+def novelty(visited: Tensor, rows: int, features: Tensor, penalty: Tensor) -> Tensor:
+    """``(n,)`` the root of the leverage of ``features``, about one over the root of a count, scaled to 1 at most.
+
+    ``visited`` holds the features of a sample of the ``rows`` real states.
+    """
+    weight = visited.new_full((len(visited),), rows / len(visited))
+    roots = Ridge(visited, penalty, weight).leverage(features).clamp_min(0).sqrt()
+    return (roots / roots.quantile(0.98)).clamp_max(1.5)
+
+
+def rare_reward_shaping(model: Dynamics) -> Callable[[Tensor], Tensor] | None:
+    """A wide hill around the states where a rare reward was found, or ``None`` if rewards are not rare.
+
+    A sparse logistic regression tells those states from the rest, and so finds the columns that matter and the
+    way to go in each. Its log odds are tempered until enough of the data feels them. The hill shrinks as the
+    reward grows common, and is gone at ``RARE_REWARD``.
+    """
+    (low, high), usual = model.reward_range, model.rewards[model.alive]
+    if high <= low:
+        return None
+    rare = model.alive & (model.rewards > usual.median() + 0.01 * (high - low))
+    share = float(rare.double().mean())
+    if not 0 < share < defaults.RARE_REWARD:
+        return None
+    middle = model.coordinates.lift(model.next_states[rare]).median(0).values
+
+    def features(states: Tensor) -> Tensor:
+        offset = model.coordinates.lift(states) - middle
+        return pad(torch.cat([offset, (offset.square() + 0.1).sqrt()], 1), (0, 1), value=1.0)
+
+    known = features(model.next_states)
+    weight = _sparse_logistic(known.double(), rare).float()
+    weight[-1] -= (known[rare] @ weight).median()
+    odds, temperature = known @ weight, 0.05
+    while (2 * (odds / temperature).sigmoid()).clamp_max(1).mean() < defaults.SHAPED_SHARE + share:
+        temperature *= 1.1
+    height = (high - float(usual.median())) * (1 - share / defaults.RARE_REWARD)
+    return lambda states: height * (2 * (features(states) @ (weight / temperature)).sigmoid()).clamp_max(1.2)
+
+
+def _sparse_logistic(features: Tensor, label: Tensor) -> Tensor:
+    """Newton's method with the classes balanced, and an L1 penalty, by reweighting, on all but the last weight."""
+    count = int(label.sum())
+    balance = torch.where(label, 0.5 / count, 0.5 / (len(label) - count)).to(features)
+    weight = torch.zeros_like(features[0])
+    for iteration in range(15):
+        chance = (features @ weight).sigmoid()
+        penalty = 0.1 / count**0.25 / (weight.abs() + (0.5 if iteration < 2 else 0.01))
+        penalty[-1] = 1e-6
+        curvature = features.T @ (features * (balance * chance * (1 - chance))[:, None]) + penalty.diag()
+        weight -= torch.linalg.solve(curvature, features.T @ (balance * (chance - label.double())) + penalty * weight)
+    return weight
