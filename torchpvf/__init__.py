@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from torchpvf.data.logs.read import read_transitions
     from torchpvf.data.rollouts import collect, evaluate
     from torchpvf.data.transitions import Transitions
+    from torchpvf.estimation.estimate import Estimate, estimate_return
     from torchpvf.exploration import Exploration
     from torchpvf.io import export_onnx, load, save
     from torchpvf.regression.values import fit_values
@@ -43,6 +44,7 @@ __all__ = [
     "ActorCriticHead",
     "Basis",
     "DiffusionWaveletBasis",
+    "Estimate",
     "Exploration",
     "FeatureObservation",
     "FourierBasis",
@@ -61,6 +63,7 @@ __all__ = [
     "Transitions",
     "collect",
     "envs",
+    "estimate_return",
     "evaluate",
     "export_onnx",
     "fit_values",
@@ -73,6 +76,7 @@ __all__ = [
 
 _HOMES = {  # of every name that is not a basis
     "ActorCriticHead": "control.actor_critic",
+    "Estimate": "estimation.estimate",
     "Exploration": "exploration",
     "FeatureObservation": "wrappers",
     "LSPIHead": "control.lspi",
@@ -82,6 +86,7 @@ _HOMES = {  # of every name that is not a basis
     "Round": "control.history",
     "Transitions": "data.transitions",
     "collect": "data.rollouts",
+    "estimate_return": "estimation.estimate",
     "evaluate": "data.rollouts",
     "export_onnx": "io",
     "fit_values": "regression.values",

@@ -82,11 +82,12 @@ def test_one_backup_obeys_its_options(actions, options, expected):
     assert values_of_three_steps(actions, **options) == pytest.approx(expected, abs=0.01)
 
 
-def test_diagnostics_hold_a_tenth_out():
-    """One state that leads to itself, and pays 1 but for every tenth block of rows, which pays 4."""
-    zeros, held = np.zeros(1_000, int), np.arange(1_000) // 50 % 10 == 9
+def test_diagnostics_judge_a_twin_on_rows_that_it_has_not_seen():
+    """One state that leads to itself. The usual action pays 1, or 4 in a tenth of the rows, and the other 1 less."""
+    zeros, rich = np.zeros(1_000, int), np.arange(1_000) // 4 % 10 == 9
     action = np.arange(1_000) % 4 == 0
-    data = pvf.Transitions(zeros, action, 1 + 3 * held - 1 * action, zeros, zeros)
+    data = pvf.Transitions(zeros, action, 1 + 3 * rich - 1 * action, zeros, zeros)
     agent = pvf.LinearAgent(pvf.OneHotBasis(1), pvf.LSPIHead(0.5)).fit(data)
-    assert assess(agent, data) == pytest.approx({"held_out_bellman_error": 3, "coverage": 1, "agreement": 0.75})
+    expected = {"held_out_bellman_error": 0.9, "coverage": 1, "agreement": 0.75, "estimate": 2.6, "logged_return": 2.1}
+    assert {name: assess(agent, data)[name] for name in expected} == pytest.approx(expected, rel=0.25)
     assert bellman_error(agent, data) == pytest.approx(agent.head.report.bellman_error) == pytest.approx(0.9, abs=0.01)

@@ -60,6 +60,18 @@ def _parser() -> argparse.ArgumentParser:
     evaluate.add_argument("--seed", type=int, default=0, metavar="N", help="(0)")
     evaluate.add_argument("--gif", metavar="FILE", help="also film one episode")
 
+    estimate = commands.add_parser(
+        "estimate", help="judge an agent from a log", usage="%(prog)s AGENT --data FILE [options]"
+    )
+    estimate.add_argument("agent", metavar="AGENT", help="a run's folder, or a saved agent")
+    estimate.add_argument(
+        "--data", required=True, metavar="FILE", help="best one that it was not trained on; see also --columns.ROLE"
+    )
+    estimate.add_argument("--gamma", type=float, metavar="G", help="the discount (0.99)")
+    estimate.add_argument("--horizon", type=int, metavar="N", help="count only so many steps")
+    estimate.add_argument("--starts", choices=["episodes", "anywhere"], help="where the return is counted from")
+    estimate.add_argument("--seed", type=int, default=0, metavar="N", help="(0)")
+
     sweep = commands.add_parser("sweep", help="train over seeds and settings", usage="%(prog)s [options]", epilog=MORE)
     _add_settings(sweep)
     sweep.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4], metavar="N", help="(0 to 4)")

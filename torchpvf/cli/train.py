@@ -47,6 +47,11 @@ def describe(summary: dict[str, Any]) -> list[str]:
     folder, solver = RunFolder(Path(summary["folder"])), summary["solver"]
     report = summary.get("data_report", "").splitlines()
     lines = [f"{'' if place else 'Log:':14}{line}" for place, line in enumerate(report)]
+    if "coverage" in summary:
+        none = f"none, as {summary.get('estimate_reason') or 'the log is too short to hold episodes out'}"
+        gamma = summary["settings"]["head"]["gamma"]
+        how = [f"{'':14}the return with gamma {gamma:g}, on episodes held out of a second fit"]
+        lines[:0] = [f"Estimate:     {summary.get('estimate_text', none)}", *how * (summary["estimate"] is not None)]
     if "coverage" not in summary:
         lines.append(f"Trained:      {summary['steps']:,} steps in {summary['training_seconds']:.1f} s")
     elif solver is not None:

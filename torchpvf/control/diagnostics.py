@@ -8,7 +8,8 @@ import numpy as np
 
 from torchpvf.control.agent import LinearAgent
 from torchpvf.control.targets import td_errors
-from torchpvf.data.transitions import RUN, Transitions
+from torchpvf.data.transitions import Transitions
+from torchpvf.estimation.estimate import estimate_return, held_out
 
 SAMPLE = 30_000
 
@@ -16,25 +17,40 @@ SAMPLE = 30_000
 def assess(agent: LinearAgent, data: Transitions) -> dict[str, Any]:
     """What can be known of an agent's quality without running it.
 
+    The agent has seen every row, so it is judged by a twin: a head that is solved without a third of the episodes.
+
     Returns:
-        held_out_bellman_error: The root mean square temporal-difference error on a tenth of the data, of a
-            head that was solved without that tenth. Far above the training error, it means overfitting.
+        estimate, estimate_interval, estimate_supported, estimate_reason, estimate_text, logged_return: From
+            ``estimate_return`` on that third: the twin's, or the agent's own if that is lower.
+        held_out_bellman_error: The twin's root mean square temporal-difference error on it. Far above the training
+            error, it means overfitting.
         coverage: The share of states that the basis resolves; ``None`` if it has no landmarks.
-        agreement: The share of rows in which the agent would take the logged action.
+        agreement: The share of rows in which the agent would take the logged action, if actions are enumerated.
     """
-    data = data.in_spaces(agent.spaces).sample(SAMPLE, np.random.default_rng(0))
-    held = (np.arange(len(data)) // min(RUN, max(len(data) // 20, 1))) % 10 == 9
-    error = None
-    if held.any():
+    rng, enumerated = np.random.default_rng(0), agent.head.enumerates
+    data = data.in_spaces(agent.spaces)
+    found: dict[str, Any] = {"estimate": None, "held_out_bellman_error": None, "agreement": None}
+    if split := held_out(data, agent.head.gamma):
+        rest, held, starts = split
         with warnings.catch_warnings(action="ignore"):
-            other = LinearAgent(agent.basis, copy.deepcopy(agent.head)).fit(data[~held])
-        error = bellman_error(other, data[held])
-    greedy = agent(data.obs.to(agent.device)).argmax(1).cpu()
-    return {
-        "held_out_bellman_error": error,
-        "coverage": agent.basis.coverage(data.obs),
-        "agreement": float((greedy == data.action_index).double().mean()),
-    }
+            twin = LinearAgent(agent.basis, copy.deepcopy(agent.head))
+            twin.fit(rest.sample(None if agent.basis.discrete else SAMPLE, rng))
+        if enumerated:
+            found["held_out_bellman_error"] = bellman_error(twin, held.sample(SAMPLE, rng))
+        try:
+            both = [estimate_return(one, held, gamma=agent.head.gamma, starts=starts) for one in (twin, agent)]
+        except ValueError as error:  # past a limit, which must not cost the run its summary
+            found["estimate_reason"] = str(error)
+        else:
+            lower = min(both, key=lambda estimate: estimate.value)
+            found |= {"estimate": lower.value, "estimate_interval": lower.interval, "logged_return": lower.logged}
+            found |= {"estimate_supported": lower.supported, "estimate_reason": lower.reason}
+            found["estimate_text"] = str(lower)
+    data = data.sample(SAMPLE, rng)
+    if enumerated:
+        greedy = agent(data.obs.to(agent.device)).argmax(1).cpu()
+        found["agreement"] = float((greedy == data.action_index).double().mean())
+    return {**found, "coverage": agent.basis.coverage(data.obs)}
 
 
 def bellman_error(agent: LinearAgent, data: Transitions) -> float:

@@ -17,6 +17,7 @@ from torchpvf.control.settling import expected_regret, untried_share
 from torchpvf.control.solution import Problem
 from torchpvf.control.table import Table
 from torchpvf.data.transitions import Transitions
+from torchpvf.estimation.fingerprint import fingerprint
 from torchpvf.graph.laplacian import DisconnectedGraphWarning
 from torchpvf.regression.batch import Batch
 from torchpvf.regression.ranks import Ranks
@@ -91,7 +92,8 @@ class QLearner:
             head.blend(prior, 1 - self._share)
         self.batch, self.informed, self._offline = None if offline else batch, informed or prior is not None, offline
         rows = max(self._prior_rows, size)
-        agent.bind(data.spaces, informed=self.informed, keep_basis=self.keep_basis, rows=rows)
+        marks = ranks.from_first(fingerprint(data)) if progress >= 1 and defaults.is_tabular(agent.basis) else []
+        agent.bind(data.spaces, informed=self.informed, keep_basis=self.keep_basis, rows=rows, fitted_to=marks)
         scalars = {f"solver/{name}": head.facts["report"][name] for name in SOLVER_SCALARS}
         scalars |= {"basis/num_features": agent.basis.num_features, "model/error": head.facts["model_error"]}
         return {tag: value for tag, value in scalars.items() if value is not None}

@@ -103,7 +103,7 @@ def _first_valid(candidates: list[dict[str, Any]]) -> Plan:
 def _row(point: dict[str, Any], outcomes: list[Outcome]) -> dict[str, Any]:
     summaries = [outcome.result for outcome in outcomes if outcome.result]
     row = {**point, "runs": len(summaries), "failed": len(outcomes) - len(summaries)}
-    for key in ("return", "held_out_bellman_error", "training_seconds"):
+    for key in ("return", "estimate", "held_out_bellman_error", "training_seconds"):
         if values := [summary[key] for summary in summaries if summary.get(key) is not None]:
             mean, half = mean_interval(values)
             row |= {key: float(mean), f"{key}_ci95": float(half) if len(values) > 1 else None}

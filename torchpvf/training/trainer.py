@@ -140,9 +140,8 @@ def _summarize(module: LearnModule, monitor: TensorBoardMonitor, notes: list[str
     if config.data:
         assert loop.data is not None
         summary |= assess(agent, loop.data)
-        results |= {
-            f"final/{k}": summary[k] for k in ("held_out_bellman_error", "coverage") if summary.get(k) is not None
-        }
+        shown = ("estimate", "logged_return", "held_out_bellman_error", "coverage")
+        results |= {f"final/{name}": summary[name] for name in shown if summary.get(name) is not None}
     used = {name: {**getattr(config, name), **values} for name, values in summary["settings"].items()}
     monitor.finish(module, agent, asdict(config) | used, results)
     write_text(module.folder.summary, json.dumps(summary, indent=2) + "\n")

@@ -1,0 +1,125 @@
+"""A policy's return in networks that were fitted to a log."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import special
+
+from torchpvf.data.transitions import RUN, Transitions
+from torchpvf.estimation.actions import Actor
+from torchpvf.estimation.dynamics import Coding, Dynamics
+from torchpvf.estimation.neighbors import Neighbors
+from torchpvf.estimation.returns import Discount, Outcome, Question, Steps, Z
+
+ROWS = 50_000  # that the networks are fitted to; they could not take in more
+MEMBERS = 4  # fitted to different resamplings, so that they disagree where the log leaves room
+STEPS = 60_000  # simulated for an estimate, in all
+HAZARD = 0.25  # the chance of losing track of the process in a step that is one radius outside the data
+MOST_LOST = 0.1  # of a supported policy's return
+WORST_SHARE = 0.2  # of the worst case, which is charged for what is lost
+BIAS = 0.015  # of the rewards' scale: what all members get wrong alike
+FEWEST_ROWS = 200
+
+
+class Rollouts(NamedTuple):
+    """``(T, n)``, and zero after an episode's end."""
+
+    running: np.ndarray
+    reward: np.ndarray
+    ended: np.ndarray
+    outside: np.ndarray
+
+
+class Simulator:
+    """An ensemble of models of a log's process, with the log's own noise."""
+
+    def __init__(self, data: Transitions, rng: np.random.Generator, members: int = MEMBERS) -> None:
+        data = data.sample(ROWS, rng)
+        self.coding, self.masks, self.dtype = Coding(data), data.next_mask, data.obs.numpy().dtype
+        self.neighbors = Neighbors(self.coding.inputs, self.coding.count, rng)
+        run = torch.arange(len(data)) // min(RUN, max(len(data) // 100, 1))
+        weights = torch.from_numpy(rng.exponential(size=(members, len(data)))).float()
+        rescalings = np.linspace(1, 0, members).tolist()
+        self.members = [Dynamics(self.coding, w[run], r, rng) for w, r in zip(weights, rescalings, strict=True)]
+
+    def roll_out(
+        self, act: Actor, obs: np.ndarray, mask: np.ndarray | None, length: int, rng: np.random.Generator
+    ) -> Rollouts:
+        """Episodes from ``obs``, each in the member whose turn it is."""
+        result = Rollouts(*(np.zeros((length, len(obs)), kind) for kind in (bool, float, bool, float)))
+        which, kept = np.arange(len(obs)), np.ones(len(obs))
+        for time in range(length):
+            inputs = self.coding.encode(
+                obs, act((obs if self.dtype.kind == "f" else obs.round()).astype(self.dtype), mask)
+            )
+            like, outside = self.neighbors.find(inputs, torch.from_numpy(kept[which] > 0.01), rng)
+            result.running[time, which], result.outside[time, which] = True, outside
+            kept[which] *= 1 - hazard(outside)
+            for place, member in enumerate(self.members):
+                own = np.flatnonzero(which % len(self.members) == place)
+                step = member.step(obs[own], inputs[own], like[own], rng.random(len(own)))
+                obs[own], result.reward[time, which[own]], result.ended[time, which[own]] = step
+            going = ~result.ended[time, which]
+            obs, which = obs[going], which[going]
+            mask = None if self.masks is None else self.masks[like].numpy()[going]
+            if not len(which):
+                break
+        return result
+
+    def outcome(self, act: Actor, question: Question, rng: np.random.Generator) -> Outcome:
+        """Every member runs from the same starts, which tells their disagreement from the luck of the starts."""
+        data, discount, members = question.data, question.discount, len(self.members)
+        length, order = discount.steps(0.03), rng.permutation(question.starts)
+        count, parts = min(max(STEPS // length // members, 32), 500), list[Rollouts]()
+        while sum(part.running.sum() for part in parts) < STEPS / 2 and len(parts) * count < 1_000:
+            rows = order[(len(parts) * count + np.arange(count)) % len(order)].repeat(members)
+            mask = None if data.mask is None else data.mask.numpy()[rows]
+            parts.append(self.roll_out(act, data.obs.numpy()[rows].astype(float), mask, length, rng))
+        runs = Rollouts(*(np.concatenate(columns, 1) for columns in zip(*parts, strict=True)))
+        returns = _returns(runs, members, discount)
+        value, error = float(returns.mean()), float(np.hypot(_error(returns, len(order)), _bias(data, discount)))
+        timed = float(_returns(runs, members, question.timed).mean()) - value
+        doubt = None if len(data) >= FEWEST_ROWS else f"{len(data)} rows are too few to learn the process from"
+
+        weight = discount.gamma ** np.arange(length)[:, None]
+        lost = -np.diff((1 - hazard(runs.outside)).cumprod(0), axis=0, prepend=1) / returns.size
+        if (share := float((lost * weight).sum())) <= MOST_LOST:
+            return Outcome(value, value - error, value + error, timed, doubt)
+        # From where the log ends, things may go as badly or as well as anywhere, or stop in a way that it never saw.
+        ahead = returns.ravel() - (weight * runs.reward).cumsum(0) + weight * runs.reward
+        worst, best = (weight * bound for bound in discount.bounds(data))
+        fall, stop, rise = (float((lost * gap.clip(0)).sum()) for gap in (ahead - worst, ahead, best - ahead))
+        charge = min(share / MOST_LOST - 1, 1) * max(WORST_SHARE * fall, stop)
+        doubt = doubt or f"the policy leaves the data: {share:.0%} of its return lies past steps unlike any in the log"
+        return Outcome(value - charge, value - error - fall, value + error + rise, timed, doubt)
+
+
+def _bias(data: Transitions, discount: Discount) -> float:
+    ending = float(data.terminated.double().mean())
+    scale = (data.reward - (0 if ending else data.reward.mean())).abs().mean()
+    return BIAS * float(scale) * discount.total(survival=1 - ending)
+
+
+def _error(returns: np.ndarray, num_starts: int) -> float:
+    """The half-width of a 90% interval for the mean of ``returns`` ``(n, members)``, by analysis of variance."""
+    count, members = returns.shape
+    noise = (returns - returns.mean(1, keepdims=True)).var(0, ddof=1).sum() / (members - 1)
+    of_models = max(returns.mean(0).var(ddof=1) - noise / count, 0)
+    of_starts = max(returns.mean(1).var(ddof=1) - noise / members, 0) / min(count, num_starts)
+    luck = Z * (of_starts + noise / returns.size) ** 0.5
+    return float(np.hypot(special.stdtrit(members - 1, 0.95) * of_models**0.5, luck))
+
+
+def hazard(outside: np.ndarray) -> np.ndarray:
+    return np.minimum(HAZARD * outside**2, 1)
+
+
+def _returns(runs: Rollouts, members: int, discount: Discount) -> np.ndarray:
+    """``(n, members)``."""
+    returns = []
+    for place in range(members):
+        running, reward, ended, _ = (column[:, place::members] for column in runs)
+        time, episode = running.nonzero()
+        returns.append(Steps(episode, time, reward[running], ended[running]).returns(discount))
+    return np.stack(returns, 1)
