@@ -20,10 +20,15 @@ def basis_name(spaces: Spaces, data: Transitions | None = None) -> str:
     """
     if spaces.continuous:
         return "kernel"
-    if spaces.discrete and data is not None and (spaces.inferred or len(data.index.states) > COMPLETE):
+    if spaces.discrete and data is not None and (may_be_readings(spaces) or len(data.index.states) > COMPLETE):
         alone, pooled = held_out_errors(data)
         return "spectral" if pooled < alone else "tabular"
     return "tabular" if spaces.discrete else "spectral"
+
+
+def may_be_readings(spaces: Spaces) -> bool:
+    """Whether nothing says that whole numbers are names, or several of them have too many combinations for a table."""
+    return spaces.inferred or (spaces.obs_width > 1 and (spaces.num_states or 0) > COMPLETE)
 
 
 def head_name(spaces: Spaces, basis: Basis | None = None) -> str:
@@ -104,6 +109,9 @@ EXACT_ITERATIONS = 30  # policy iteration that has not settled by then seldom do
 DIVERGED_ABOVE, DIVERGED_BELOW = 1.0, 3.0
 UNSETTLED_UNTRIED = 0.02  # of a table's actions: a few are always left, in states that are hard to reach
 UNSETTLED_REGRET, BOOTSTRAPS = 0.01, 4  # of the range of a table's values, as a mean over this many resamplings
+# A round that reshapes the Q-values by the first share of their range has brought news; on the classic tasks that ends
+# within 2,000 steps of the first reward. A last round then solves again until they move by less than the second.
+MOVING, RESTING, LAST_SOLVES = 0.1, 0.02, 10
 CHECK_EVERY = 5  # backups between tests for convergence, each of which is a pass over Q
 OLDEST = 0.05  # the first row's place in time, where the last one's is 1: early mistakes still count
 # The lookahead gets no share while the Bellman error is under the first of these times the advantages' spread

@@ -47,10 +47,10 @@ class RPI:
     ) -> None:
         self.pool, self.ranks, self.seed = pool, ALONE, convert("seed", seed, Natural)
         self.total_steps = convert("total_steps", total_steps, Count)
-        self.agent, task, self.given = assemble(pool, data, agent, basis, head)
+        self.agent, self.task, self.given = assemble(pool, data, agent, basis, head)
         self.agent.to(device or self.agent.basis.device)
-        self.learner = self.agent.head.learner(self.agent, task)
-        self.explorer = EXPLORERS[defaults.explorer_name(task.spaces)]() if exploration is None else exploration
+        self.learner = self.agent.head.learner(self.agent, self.task)
+        self.explorer = EXPLORERS[defaults.explorer_name(self.task.spaces)]() if exploration is None else exploration
         if not isinstance(self.explorer, Explorer) or isinstance(self.explorer, type):
             raise ValueError("exploration must be an Exploration(), or another instance with a method plan")
         self.earlier_steps = self.agent.history[-1].steps if self.agent.history else 0

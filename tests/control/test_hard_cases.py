@@ -6,11 +6,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import torchpvf as pvf
 from tests.helpers import exact_data, scripted
+from torchpvf.data.environments import EnvPool
 from torchpvf.envs.chains import chain
+from torchpvf.rpi import RPI
 
 
 def bare(data, convert=lambda obs: obs, offset=0.0):
@@ -25,6 +27,43 @@ def test_whole_number_readings_are_not_taken_for_a_table():
 
     agent = pvf.train(bare(pvf.collect("CartPole-v1", 5_000), read))
     assert pvf.evaluate(lambda obs: agent.act(read(obs)), "CartPole-v1", 3).returns.mean() > 400
+
+
+def binned_car():
+    def read(obs):
+        return ((obs - [-1.2, -0.07]) / [1.8, 0.14] * 99).round().astype(int)
+
+    return gym.wrappers.TransformObservation(gym.make("MountainCar-v0"), read, MultiDiscrete([100, 100]))
+
+
+def test_online_readings_with_too_many_combinations_are_not_taken_for_a_table():
+    with warnings.catch_warnings(action="ignore"):
+        assert pvf.evaluate(pvf.train(binned_car, 4_000), binned_car, 5).terminated.all()
+
+
+def test_a_run_resumes_with_the_kind_of_basis_that_its_steps_chose():
+    first, second = (RPI(EnvPool(binned_car), 500) for _ in range(2))
+    first.step()
+    assert type(first.agent.basis) is not type(second.agent.basis)
+    second.load_state_dict(first.state_dict())
+    assert torch.equal(first.agent(first.data.obs), second.agent(first.data.obs))
+
+
+def test_few_states_of_a_large_space_stay_a_table():
+    def rooms():
+        env = gym.make("torchpvf/FourRooms-v0", observation="position")
+        return gym.wrappers.TransformObservation(env, lambda obs: obs, MultiDiscrete([100, 100]))
+
+    with warnings.catch_warnings(action="ignore"):
+        assert pvf.train(rooms, 750).basis.complete
+
+
+def test_too_few_features_for_a_table_are_reported():
+    data = exact_data(chain(20))
+    with pytest.warns(UserWarning, match="2 features are too few for 20 states"):
+        pvf.train(data, basis=pvf.TabularSpectralBasis(2), head=pvf.LSPIHead(0.9))
+    with warnings.catch_warnings(action="error"):
+        pvf.train(data, basis=pvf.TabularSpectralBasis(19), head=pvf.LSPIHead(0.9))
 
 
 def test_whole_numbers_with_walls_between_them_stay_a_table():
@@ -74,14 +113,22 @@ def test_a_reward_offset_does_not_change_online_training():
     assert (trained(0).act(obs) == trained(1e6).act(obs)).mean() > 0.95
 
 
-def test_a_reward_past_the_thousandth_step_is_found():
-    def step(state, action):
-        if state == 0 and action == 0:
-            return 0, 1, True
-        return state + 1, 100 * (state == 1_049), state == 1_049
+def one_now_or_a_hundred_later(state, action):
+    if state == 0 and action == 0:
+        return 0, 1, True
+    return state + 1, 100 * (state == 1_049), state == 1_049
 
+
+def test_a_reward_that_the_last_round_finds_reaches_the_start_and_is_reported():
+    env = scripted(Box(0, 1_050, (1,)), Discrete(2), one_now_or_a_hundred_later)
+    with pytest.warns(UserWarning, match="has not settled: the last round still changed"):
+        agent = pvf.train(env, 2_500, head=pvf.LSPIHead(0.999), exploration=pvf.Exploration(round_steps=1_250))
+    assert agent([0])[1] > max(agent([0])[0], 20)
+
+
+def test_a_reward_past_the_thousandth_step_is_found():
     parts = {"head": pvf.LSPIHead(0.999), "basis": pvf.OneHotBasis(), "exploration": pvf.Exploration(round_steps=2_500)}
-    agent = pvf.train(scripted(Discrete(1_051), Discrete(2), step), 2_500, **parts)
+    agent = pvf.train(scripted(Discrete(1_051), Discrete(2), one_now_or_a_hundred_later), 2_500, **parts)
     assert agent(0).tolist() == pytest.approx([1, 100 * 0.999**1_049])
 
 

@@ -145,6 +145,27 @@ def test_a_controller_with_memory_sees_one_episode_at_a_time():
     assert seen == [0, 1, 2, 3, 4] * 3
 
 
+SEEN = []
+
+
+@pytest.mark.parametrize("memory", ["closure", "default", "global"])
+def test_also_where_the_environment_has_a_vectorised_version(memory):
+    own = []
+    policies = {
+        "closure": lambda obs: own.append(obs[1]) or 1,
+        "default": lambda obs, seen=own: seen.append(obs[1]) or 1,
+        "global": lambda obs: SEEN.append(obs[1]) or 1,
+    }
+    lengths = pvf.evaluate(policies[memory], "CartPole-v1", 4).lengths
+    slower = np.diff(own or SEEN) < 0  # the cart speeds up until its episode ends
+    assert (slower.nonzero()[0] + 1).tolist() == lengths.cumsum()[:-1].tolist()
+
+
+def test_a_formula_runs_its_episodes_side_by_side(monkeypatch):
+    monkeypatch.delattr("gymnasium.envs.classic_control.CartPoleEnv.step")
+    assert pvf.evaluate(lambda obs: int(np.sum(obs[2:]) > 0), "CartPole-v1", 4).returns.mean() > 200
+
+
 def keyed(*keys, **renamed):
     """CartPole with its four readings under ``keys``, in that order."""
 

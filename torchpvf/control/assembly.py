@@ -41,6 +41,7 @@ def assemble(
     parts = [_in_spaces(part, spaces) for part in (experience, data) if part is not None]
     data = Transitions.concatenate(parts) if len(parts) > 1 else next(iter(parts), None)
 
+    open_basis = basis is None and pool is not None and defaults.may_be_readings(spaces)
     basis = BASES[defaults.basis_name(spaces, data)]() if basis is None else basis
     new = LinearAgent(copy.deepcopy(basis), copy.deepcopy(head))
     new.basis.check_width(spaces.obs_width)
@@ -54,7 +55,8 @@ def assemble(
         message = "the head's weights are not for this basis and these actions, so only its settings are used"
         warnings.warn(f"{message}; to go on from a trained agent, pass it as agent=", stacklevel=4)
     new.experience = data
-    return new, Task(spaces, pool.time_limit if pool else None, new.fitted, keep_basis, len(experience or ())), data
+    horizon = pool.time_limit if pool else None
+    return new, Task(spaces, horizon, new.fitted, keep_basis, len(experience or ()), open_basis), data
 
 
 def _in_spaces(data: Transitions, spaces: Spaces) -> Transitions:

@@ -28,6 +28,7 @@ class Task:
         going_on: Whether to go on from the agent's present policy, rather than start afresh.
         old_rows: How many of the rows that the run begins with are that policy's own experience.
         keep_basis: Whether the basis is to stay as it is.
+        open_basis: Whether its kind was left to the defaults, and the steps so far are to decide it in each round.
     """
 
     spaces: Spaces
@@ -35,6 +36,7 @@ class Task:
     going_on: bool = False
     keep_basis: bool = False
     old_rows: int = 0
+    open_basis: bool = False
 
 
 class Learner(Protocol):

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from torchpvf import defaults
+from torchpvf.bases import BASES, Basis
 from torchpvf.bases.base import TooFewStatesError
 from torchpvf.control.head import Task
 from torchpvf.control.policies import Greedy
-from torchpvf.control.settling import expected_regret, untried_share
+from torchpvf.control.settling import reshaping, table_doubt, unsettled
 from torchpvf.control.solution import Problem
 from torchpvf.control.table import Table
 from torchpvf.data.transitions import Transitions
@@ -47,10 +48,10 @@ class QLearner:
         if spaces.continuous:
             raise ValueError(f"{type(head).__name__} needs enumerated actions; give action_bins")
         head.check(basis)
-        limit, count = head.weight_limit(basis), basis.planned_features(spaces.obs_width)
-        limit.check((count or defaults.uncapped_features(basis, spaces)) * len(spaces.labels))
-        basis.max_features = limit.most // len(spaces.labels)
-        self.agent, self.head, self.gamma, self.keep_basis = agent, head, head.gamma, task.keep_basis
+        count = basis.planned_features(spaces.obs_width) or defaults.uncapped_features(basis, spaces)
+        head.weight_limit(basis).check(count * len(spaces.labels))
+        self.agent, self.head, self.task, self.gamma, self.keep_basis = agent, head, task, head.gamma, task.keep_basis
+        self._cap(basis)
         adapts = basis.adapts and not task.keep_basis and head.sample_limit(basis)
         self.offline_rounds = defaults.OFFLINE_ROUNDS if adapts else 1
         self.informed: bool | None = agent.facts.get("informed", True) if task.going_on else None
@@ -58,7 +59,16 @@ class QLearner:
         self.batch: Batch | None = None
         self._prior = copy.deepcopy(head) if self.informed else None
         self._prior_rows = agent.facts.get("rows", sum(head.report.action_counts.values())) if self.informed else 0
-        self._old_rows, self._share = task.old_rows, 1.0
+        self._share, self._moved = 1.0, 0.0
+
+    def _cap(self, basis: Basis) -> Basis:
+        basis.max_features = self.head.weight_limit(basis).most // len(self.task.spaces.labels)
+        return basis
+
+    def _basis_named(self, name: str | None) -> Basis:
+        """The agent's basis, unless it is of another kind."""
+        basis = self.agent.basis
+        return basis if name is None or type(basis) is BASES[name] else self._cap(BASES[name]().to(basis.device))
 
     @property
     def needs_random_walk(self) -> bool:
@@ -71,23 +81,27 @@ class QLearner:
         agent, head, self.batch = self.agent, self.head, None
         if self.needs_random_walk and not offline and progress < defaults.RANDOM_WALK_SHARE:
             return {}
-        limit, size = head.sample_limit(agent.basis), int(ranks.sum(torch.tensor(len(data))))
+        kind = ranks.from_first(defaults.basis_name(data.spaces, data)) if self.task.open_basis else None
+        basis, last, old_rows = self._basis_named(kind), progress >= 1, self.task.old_rows
+        limit, size = head.sample_limit(basis), int(ranks.sum(torch.tensor(len(data))))
         informed, self.ended = offline or has_signal(data, ranks), bool(ranks.sum(data.terminated.sum()))
         if self._prior is not None:
-            self._share = informed * defaults.new_share(size - self._old_rows, self._old_rows, self._prior_rows)
+            self._share = informed * defaults.new_share(size - old_rows, old_rows, self._prior_rows)
         prior = self._prior if self._share < 1 else None
         working = data.sample(limit and ranks.share(limit), rng, 0.0 if offline else defaults.EARLIEST_SHARE)
         start = self._q_values(working.index.states) if self.informed else None
         once = self.needs_random_walk or (offline and self.offline_rounds == 1)  # then the basis sees every row
-        if not (self.keep_basis or prior or self._refit(data if once else working, ranks, last=progress >= 1)):
+        if not (self.keep_basis or prior or self._refit(basis, data if once else working, ranks, last=last)):
             return {}
         batch = head.batch(agent.basis, working, ranks)
         self._solve(batch, start, offline, prior)
-        while offline and progress >= 1 and limit and limit < size:  # carry the solution over to ever more rows
+        if last and start is not None and not (offline or prior or basis.discrete):
+            self._moved = self._spread_news(batch, start)
+        while offline and last and limit and limit < size:  # carry the solution over to ever more rows
             limit = size if 12 * limit > size else 6 * limit
             del batch  # before the next one is made
             batch = head.batch(agent.basis, data if limit == size else data.sample(ranks.share(limit), rng), ranks)
-            self._solve(batch, batch.features.times(head.weight).double().add_(head.bias), offline, prior)
+            self._solve(batch, self._q_in(batch), offline, prior)
         if prior is not None:
             head.blend(prior, 1 - self._share)
         self.batch, self.informed, self._offline = None if offline else batch, informed or prior is not None, offline
@@ -102,6 +116,18 @@ class QLearner:
     def _q_values(self, states: Tensor) -> Tensor:
         return self.agent.basis.approximate(states.to(self.head.device), self.head.weight) + self.head.bias
 
+    def _q_in(self, batch: Batch) -> Tensor:
+        return batch.features.times(self.head.weight).double().add_(self.head.bias)
+
+    def _spread_news(self, batch: Batch, start: Tensor) -> float:
+        """How far the last solve moved the values. If far, solve until they rest, as no later round will."""
+        first = moved = reshaping(batch, start, q := self._q_in(batch))
+        for _ in range(defaults.LAST_SOLVES if first > defaults.MOVING else 0):
+            if moved > defaults.RESTING:
+                self._solve(batch, q, False, None)
+                moved = reshaping(batch, q, q := self._q_in(batch))
+        return first
+
     def _solve(self, batch: Batch, start: Tensor | None, offline: bool, prior: "LinearHead | None") -> None:
         if start is not None:
             start = start if batch.seen.all() else start[:, batch.seen]
@@ -114,24 +140,24 @@ class QLearner:
         known = None if prior is None else lambda states: prior(batch.basis(states))[:, batch.seen]
         self.head.fit(Problem(batch, Greedy(allowed), self.gamma, start, offline, known))
 
-    def _refit(self, data: Transitions, ranks: Ranks, *, last: bool) -> bool:
-        """Fit the basis on rank 0 and share it. Returns whether there is a basis to solve on."""
-        basis, refusal = self.agent.basis, None
+    def _refit(self, basis: Basis, data: Transitions, ranks: Ranks, *, last: bool) -> bool:
+        """Fit ``basis`` on rank 0, share it, and give it to the agent. Returns whether there is a basis to solve on."""
+        refusal = None
         if ranks.rank == 0:
             try:
                 with warnings.catch_warnings(record=True) as caught:  # only the last round's matter
                     warnings.simplefilter("always", DisconnectedGraphWarning)
-                    basis.refit(data, self.head.weight) if self.informed else basis.fit(data)
+                    basis.refit(data, self.head.weight) if self.informed and basis.fitted else basis.fit(data)
                 self._basis_notes = [str(warning.message) for warning in caught]
             except TooFewStatesError as error:
                 refusal = str(error)
         if refusal := ranks.from_first(refusal):
-            if last and not basis.fitted:
+            if last and not self.agent.basis.fitted:
                 raise TooFewStatesError(refusal)
             self._basis_notes = [f"the basis is that of an earlier round, as it could not be fitted again: {refusal}"]
-            return basis.fitted
+            return self.agent.basis.fitted
         ranks.share_state(basis)
-        self.keep_basis = basis.needs_random_walk
+        self.agent.basis, self.keep_basis = basis, basis.needs_random_walk
         return True
 
     def notes(self, data: Transitions, ranks: Ranks) -> list[str]:
@@ -144,8 +170,8 @@ class QLearner:
                 "found nothing to learn from: the reward never depended on the state, and no end state made a "
                 "difference; more steps are needed, or other rewards"
             )
-        elif defaults.is_tabular(self.agent.basis) and (reason := self._unsettled(data, ranks)):
-            notes.append(f"the policy has not settled: {reason}; more steps are needed")
+        elif doubt := self._doubt(data, ranks):
+            notes.append(doubt)
         if self.head.report.status == "diverged":
             notes.append(
                 "the solver diverged: its Q-values were scaled back into their bounds, and its policy may be poor; "
@@ -154,25 +180,22 @@ class QLearner:
         return notes + self._basis_notes
 
     @torch.no_grad()
-    def _unsettled(self, data: Transitions, ranks: Ranks) -> str | None:
-        head, gamma = self.head, min(self.gamma, 1 - 1e-6)
-        if self._share < 1:  # these rows are not all it knows
+    def _doubt(self, data: Transitions, ranks: Ranks) -> str | None:
+        if self._moved > defaults.MOVING:
+            return unsettled(f"the last round still changed the Q-values by {self._moved:.0%} of their range")
+        if self._share < 1 or not defaults.is_tabular(self.agent.basis):  # a prior knows more than these rows
             return None
-        batch = self.batch or head.batch(self.agent.basis, data, ranks)
-        if not self._offline and (share := untried_share(batch)) > defaults.UNSETTLED_UNTRIED:
-            return f"{share:.0%} of the actions in the states seen so far were never tried"
-        problem = Problem(batch, Greedy(), gamma, batch.features.times(head.weight).add_(head.bias)[:, batch.seen])
-        if (
-            batch.basis.complete
-            and (regret := expected_regret(problem.relative_to(batch.level(gamma)))) > defaults.UNSETTLED_REGRET
-        ):
-            return f"with the luck of other steps, another policy would be better by {regret:.0%} of the values' range"
-        return None
+        batch = self.batch or self.head.batch(self.agent.basis, data, ranks)
+        q, gamma = self._q_in(batch)[:, batch.seen], min(self.gamma, 1 - 1e-6)
+        return table_doubt(Problem(batch, Greedy(), gamma, q, self._offline).relative_to(batch.level(gamma)))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"agent": self.agent.state_dict(), "keep_basis": self.keep_basis, "informed": self.informed}
+        kinds = (name for name, cls in BASES.items() if self.task.open_basis and type(self.agent.basis) is cls)
+        own = {"keep_basis": self.keep_basis, "informed": self.informed, "kind": next(kinds, None)}
+        return {"agent": self.agent.state_dict(), **own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.agent.basis = self._basis_named(state.get("kind"))
         self.agent.load_state_dict(state["agent"])
         self.keep_basis, self.batch = bool(state["keep_basis"]), None
         in_version_1 = state.get("scout_share", 0) < 1 if self.agent.fitted else None

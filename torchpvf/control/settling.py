@@ -1,44 +1,83 @@
-"""Whether a table has seen enough for its policy to be trusted."""
+"""Whether a run has seen enough for its policy to be trusted."""
 
 from dataclasses import replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torchpvf import defaults
-from torchpvf.control.policies import Fixed, Greedy
+from torchpvf.bases.state_table import TableBasis
+from torchpvf.control.policies import Fixed, Greedy, Policy
 from torchpvf.control.solution import Problem
 from torchpvf.control.table import Table, table_values
 from torchpvf.regression.batch import Batch
 
 
-def untried_share(batch: Batch) -> float:
+def unsettled(reason: str) -> str:
+    return f"the policy has not settled: {reason}; more steps are needed"
+
+
+def reshaping(batch: Batch, before: Tensor, after: Tensor) -> float:
+    """How unevenly the rows' Q-values moved between two tables ``(M, actions)``, as a share of their range."""
+    old, new = (batch.taken(q[:, batch.seen]) for q in (before, after))
+    spread = float(batch.max(torch.stack([new.max(), -new.min()])).sum())
+    return float(batch.mean((new - old - batch.mean(new - old)).square()).sqrt()) / spread if spread else 0.0
+
+
+def table_doubt(problem: Problem) -> str | None:
+    """Why the policy that is greedy in ``problem.start`` may be poor, on discrete states."""
+    batch, basis = problem.batch, problem.batch.basis
+    if not isinstance(basis, TableBasis):
+        return None
+    table, doubts = Table(batch), []
+    if not problem.offline and (share := untried_share(table)) > defaults.UNSETTLED_UNTRIED:
+        doubts.append(unsettled(f"{share:.0%} of the actions in the states seen so far were never tried"))
+    if not basis.complete:
+        if (loss := regret(problem, table, [batch])) > defaults.UNSETTLED_REGRET:
+            doubts.append(
+                f"{basis.num_features} features are too few for {len(basis.states):,} states: on the same steps a "
+                f"table does better by {loss:.0%} of the values' range; raise num_features, or use OneHotBasis()"
+            )
+    elif not doubts and (loss := regret(problem, table, resamples(table))) > defaults.UNSETTLED_REGRET:
+        luck = f"with the luck of other steps, another policy would be better by {loss:.0%} of the values' range"
+        doubts.append(unsettled(luck))
+    return "; and ".join(doubts) or None
+
+
+def untried_share(table: Table) -> float:
     """Of the allowed actions in the states where an episode went on, those that were never tried there."""
-    table, live = Table(batch), torch.zeros_like(batch.counts)
+    batch, live = table.batch, torch.zeros_like(table.batch.counts)
     live[batch.source], live[batch.target[batch.alive > 0]] = 1, 1
     wanted = table.total(live if batch.allowed is None else live * batch.allowed) > 0
     return float((wanted & ~table.tried).sum() / wanted.sum())
 
 
-def expected_regret(problem: Problem) -> float:
-    """What the policy that is greedy in ``problem.start`` loses in other models that could have given the same data.
-
-    Those are drawn by the Bayesian bootstrap (Rubin, 1981). The loss is a mean over the rows' states, as a share of
-    the range of the values.
-    """
-    batch, rng = problem.batch, np.random.default_rng(0)
-    assert problem.start is not None
-    table = Table(batch)
+def resamples(table: Table) -> list[Batch]:
+    """Other models that could have given the same data, by the Bayesian bootstrap (Rubin, 1981)."""
+    batch, rng = table.batch, np.random.default_rng(0)
     if (table.total(batch.tally(1 / batch.weight)) < 1.5).all():  # every action has one outcome
-        return 0.0
-    best = Greedy(table.tried[table.row])
-    chosen, v = Fixed(best.actions(problem.start)), best.values(problem.start)[batch.source]
-    floor, spread = batch.min(v.min()), float(batch.max(v.max()) - batch.min(v.min()))
-    settings, regret = defaults.Backups(2_000, tolerance=defaults.UNSETTLED_REGRET), 0.0
-    for _ in range(defaults.BOOTSTRAPS):
-        other = batch.reweighted(torch.from_numpy(rng.gamma(batch.weight.numpy(force=True))).to(batch.weight))
-        sums, untried = Table(other), floor.expand_as(table.counts)
-        for sign, policy in ((1, best), (-1, chosen)):
-            q = table_values(replace(problem, batch=other, policy=policy), sums, untried, settings)[0]
-            regret += sign * float(batch.mean(policy.values(q[table.row])[batch.source]))
-    return regret / defaults.BOOTSTRAPS / spread if spread else 0.0
+        return []
+    draws = (rng.gamma(batch.weight.numpy(force=True)) for _ in range(defaults.BOOTSTRAPS))
+    return [batch.reweighted(torch.from_numpy(draw).to(batch.weight)) for draw in draws]
+
+
+def regret(problem: Problem, table: Table, models: list[Batch]) -> float:
+    """What the policy that is greedy in ``problem.start`` loses in these models, against the best one in each.
+
+    It is a mean over the models and the rows' states, as a share of the range of the best policy's values.
+    """
+    batch, best = problem.batch, Greedy(table.tried[table.row])
+    assert problem.start is not None
+    chosen, floor = Fixed(best.actions(problem.start)), batch.min(best.values(problem.start)[batch.source].min())
+    settings, share = defaults.Backups(2_000, tolerance=defaults.UNSETTLED_REGRET), 0.0
+
+    def value(policy: Policy, model: Batch) -> Tensor:
+        other, untried = replace(problem, batch=model, policy=policy), floor.expand_as(table.counts)
+        return policy.values(table_values(other, Table(model), untried, settings)[0][table.row])[batch.source]
+
+    for model in models:
+        most, own = value(best, model), value(chosen, model)
+        if spread := float(batch.max(most.max()) - batch.min(most.min())):
+            share += float(batch.mean(most - own)) / spread / len(models)
+    return min(share, 1.0)

@@ -1,8 +1,10 @@
 """Agents and functions as choosers of an environment's actions."""
 
 import inspect
+import math
 from collections.abc import Callable
 from contextlib import suppress
+from types import CodeType, FunctionType
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -29,6 +31,15 @@ def agent_of(policy: Policy | None) -> Agent | None:
     """The agent that a policy is, or whose ``act`` it is."""
     owner = getattr(policy, "__self__", None) if getattr(policy, "__name__", None) == "act" else policy
     return owner if isinstance(owner, Agent) and isinstance(owner.spaces, Spaces) else None
+
+
+def is_formula(policy: Policy | None) -> bool:
+    """Whether this is a function that can remember nothing, as it reaches only its arguments, NumPy and ``math``."""
+    if not isinstance(policy, FunctionType) or policy.__closure__ or policy.__defaults__ or policy.__kwdefaults__:
+        return False
+    reached = [policy.__globals__.get(name, np) for name in policy.__code__.co_names]
+    nested = any(isinstance(constant, CodeType) for constant in policy.__code__.co_consts)
+    return not nested and all(value is np or value is math for value in reached)
 
 
 def random_chooser(spaces: Spaces, rng: np.random.Generator) -> Chooser:

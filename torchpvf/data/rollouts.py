@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
-from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from torchpvf.data.environments import EnvLike, EnvPool
-from torchpvf.data.policies import Policy, agent_of, policy_chooser
+from torchpvf.data.policies import Policy, agent_of, is_formula, policy_chooser
 from torchpvf.data.transitions import Transitions
 from torchpvf.data.walker import (
     EXPLORATION_CAP,
@@ -113,7 +112,6 @@ def _episodes(
 ) -> Iterator[Record]:
     count, most = convert("num_episodes", num_episodes, Count), _most_copies(policy)
     choose = policy_chooser(policy, pool, epsilon, rng)
-    in_bulk = count >= 4 and (most > 1 or isinstance(policy, FunctionType))
-    copies = pool.vectorized(min(count, MAX_VECTORIZED)) if in_bulk else None
+    copies = pool.vectorized(min(count, MAX_VECTORIZED)) if count >= 4 and (most > 1 or is_formula(policy)) else None
     thrifty = policy is not None and not epsilon
     return run_episodes(pool, choose, count, rng, None, copies=copies, most_copies=most, thrifty=thrifty)

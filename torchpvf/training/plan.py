@@ -55,7 +55,7 @@ class Plan:
         self.loop = RPI(pool, config.total_steps, data=data, seed=config.seed, **self._parts(pool, data))
         self.loop.explorer = explorer = build(type(self.loop.explorer), config.explore or {}, "explore")
         self._record(explore=dict(vars(explorer)), head=_described("head", self.loop.agent.head))
-        if self.saved_basis is None:
+        if self.saved_basis is None and not self.loop.task.open_basis:
             self._record(basis=_described("basis", self.loop.agent.basis))
 
     @property
