@@ -105,4 +105,12 @@ def observed_as(space, convert):
     return lambda: gym.wrappers.TransformObservation(Corridor(), lambda obs: convert(float(obs[0])), space)
 
 
+def binned_car():
+    def read(obs):
+        return ((obs - [-1.2, -0.07]) / [1.8, 0.14] * 99).round().astype(int)
+
+    return gym.wrappers.TransformObservation(gym.make("MountainCar-v0"), read, gym.spaces.MultiDiscrete([100, 100]))
+
+
 gym.register("Corridor-v0", Corridor, max_episode_steps=50)
+gym.register("BinnedCar-v0", binned_car)

@@ -96,3 +96,10 @@ def test_a_terminal_gets_a_progress_bar(train, capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     train("--env", "FrozenLake-v1", "--total_steps", 50, "--eval_episodes", 1)
     assert re.search(r"50/50.*return=\d", capsys.readouterr().err)
+
+
+def test_a_basis_that_the_steps_choose_stays_open_in_a_resumed_run(train):
+    env = "--env", "tests.helpers:BinnedCar-v0"
+    folder = train(*env, "--total_steps", 250, "--eval_episodes", 0)
+    train("--resume", folder, *env, "--total_steps", 500)
+    assert type(pvf.load(folder / "agent.pt").basis) is pvf.SpectralBasis

@@ -9,7 +9,7 @@ import torch
 from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import torchpvf as pvf
-from tests.helpers import exact_data, scripted
+from tests.helpers import binned_car, exact_data, scripted
 from torchpvf.data.environments import EnvPool
 from torchpvf.envs.chains import chain
 from torchpvf.rpi import RPI
@@ -27,13 +27,6 @@ def test_whole_number_readings_are_not_taken_for_a_table():
 
     agent = pvf.train(bare(pvf.collect("CartPole-v1", 5_000), read))
     assert pvf.evaluate(lambda obs: agent.act(read(obs)), "CartPole-v1", 3).returns.mean() > 400
-
-
-def binned_car():
-    def read(obs):
-        return ((obs - [-1.2, -0.07]) / [1.8, 0.14] * 99).round().astype(int)
-
-    return gym.wrappers.TransformObservation(gym.make("MountainCar-v0"), read, MultiDiscrete([100, 100]))
 
 
 def test_online_readings_with_too_many_combinations_are_not_taken_for_a_table():

@@ -142,7 +142,7 @@ def _summarize(module: LearnModule, monitor: TensorBoardMonitor, notes: list[str
         summary |= assess(agent, loop.data)
         shown = ("estimate", "logged_return", "held_out_bellman_error", "coverage")
         results |= {f"final/{name}": summary[name] for name in shown if summary.get(name) is not None}
-    used = {name: {**getattr(config, name), **values} for name, values in summary["settings"].items()}
+    used = {name: {**(getattr(config, name) or {}), **values} for name, values in summary["settings"].items()}
     monitor.finish(module, agent, asdict(config) | used, results)
     write_text(module.folder.summary, json.dumps(summary, indent=2) + "\n")
     return summary
