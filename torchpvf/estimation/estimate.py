@@ -16,6 +16,7 @@ from torchpvf.estimation.fingerprint import overlaps
 from torchpvf.estimation.returns import Discount, Outcome, Question, Steps
 from torchpvf.estimation.simulation import Simulator
 from torchpvf.estimation.table import TableModel
+from torchpvf.graph.modes import full_float32
 from torchpvf.options import Count, Fraction, Natural, convert
 
 Starts = Literal["episodes", "anywhere"]
@@ -145,6 +146,7 @@ def _outcome(policy: Policy, question: Question, seed: int) -> Outcome:
     key = zlib.crc32(str(seed).encode())
     for column in (data.obs, data.action, data.reward, data.next_obs, data.terminated):  # the user may change them
         key = zlib.crc32(column.contiguous().numpy().data, key)
-    if data not in _simulators or _simulators[data][0] != key:
-        _simulators[data] = key, Simulator(data, np.random.default_rng([seed, 0]))
-    return _simulators[data][1].outcome(act, question, np.random.default_rng([seed, 1]))
+    with torch.no_grad(), full_float32():
+        if data not in _simulators or _simulators[data][0] != key:
+            _simulators[data] = key, Simulator(data, np.random.default_rng([seed, 0]))
+        return _simulators[data][1].outcome(act, question, np.random.default_rng([seed, 1]))

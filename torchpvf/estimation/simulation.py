@@ -8,7 +8,7 @@ from scipy import special
 
 from torchpvf.data.transitions import RUN, Transitions
 from torchpvf.estimation.actions import Actor
-from torchpvf.estimation.dynamics import Coding, Dynamics
+from torchpvf.estimation.dynamics import Coding, Member
 from torchpvf.estimation.neighbors import Neighbors
 from torchpvf.estimation.returns import Discount, Outcome, Question, Steps, Z
 
@@ -38,10 +38,12 @@ class Simulator:
         data = data.sample(ROWS, rng)
         self.coding, self.masks, self.dtype = Coding(data), data.next_mask, data.obs.numpy().dtype
         self.neighbors = Neighbors(self.coding.inputs, self.coding.count, rng)
-        run = torch.arange(len(data)) // min(RUN, max(len(data) // 100, 1))
-        weights = torch.from_numpy(rng.exponential(size=(members, len(data)))).float()
-        rescalings = np.linspace(1, 0, members).tolist()
-        self.members = [Dynamics(self.coding, w[run], r, rng) for w, r in zip(weights, rescalings, strict=True)]
+        run = np.arange(len(data)) // min(RUN, max(len(data) // 100, 1))
+        self.members = []
+        for rescaling in np.linspace(1, 0, members).tolist():  # which way to carry noise over is open to doubt too
+            repeats = np.bincount(rng.integers(run[-1] + 1, size=run[-1] + 1), minlength=run[-1] + 1)
+            rows = torch.from_numpy(np.arange(len(data)).repeat(repeats[run]))
+            self.members.append(Member(self.coding, rows, rescaling, rng))
 
     def roll_out(
         self, act: Actor, obs: np.ndarray, mask: np.ndarray | None, length: int, rng: np.random.Generator
@@ -50,16 +52,17 @@ class Simulator:
         result = Rollouts(*(np.zeros((length, len(obs)), kind) for kind in (bool, float, bool, float)))
         which, kept = np.arange(len(obs)), np.ones(len(obs))
         for time in range(length):
-            inputs = self.coding.encode(
-                obs, act((obs if self.dtype.kind == "f" else obs.round()).astype(self.dtype), mask)
-            )
-            like, outside = self.neighbors.find(inputs, torch.from_numpy(kept[which] > 0.01), rng)
+            chosen = act((obs if self.dtype.kind == "f" else obs.round()).astype(self.dtype), mask)
+            states, actions = torch.from_numpy(obs), self.coding.actions(torch.from_numpy(chosen))
+            matters = torch.from_numpy(kept[which] > 0.01)
+            like, outside = self.neighbors.find(self.coding.joined(states, actions), matters, rng)
             result.running[time, which], result.outside[time, which] = True, outside
             kept[which] *= 1 - hazard(outside)
             for place, member in enumerate(self.members):
                 own = np.flatnonzero(which % len(self.members) == place)
-                step = member.step(obs[own], inputs[own], like[own], rng.random(len(own)))
-                obs[own], result.reward[time, which[own]], result.ended[time, which[own]] = step
+                after, reward, stays = (x.numpy() for x in member.step(states[own], actions[own], like[own]))
+                obs[own], result.reward[time, which[own]] = after, reward
+                result.ended[time, which[own]] = rng.random(len(own)) >= stays
             going = ~result.ended[time, which]
             obs, which = obs[going], which[going]
             mask = None if self.masks is None else self.masks[like].numpy()[going]
