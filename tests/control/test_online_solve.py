@@ -115,3 +115,30 @@ def test_learns_with_an_angle_that_wraps_around():
         )
 
     assert pvf.evaluate(pvf.train(pendulum, 5_000), pendulum, 20).returns.mean() > -300
+
+
+def test_offline_caution_pulls_towards_the_worst_value():
+    """State 0 leads to 1, which was seen four times, pays 4 and stays. State 2 pays 0 and stays. Nothing ends."""
+    obs = np.repeat([0, 1, 2], [9, 4, 9])
+    data = pvf.Transitions(obs, 0 * obs, 4 * (obs == 1), np.maximum(obs, 1), 0 * obs)
+    agent = pvf.LinearAgent(pvf.OneHotBasis(3), pvf.LSPIHead(0.5, caution=1)).fit(data)
+    kept = 0.5 * (1 - 1 / 4)
+    assert agent(0).item() == pytest.approx(kept * 4 / (1 - kept), abs=0.01)
+
+
+def test_a_trace_follows_neither_an_ending_nor_a_state_that_was_left_twice():
+    data = pvf.Transitions([0.5, 1.5, 2.5, 3.5, 3.5], [0] * 5, [0] * 5, [1.5, 2.5, 3.5, 4.5, 5.5], [0, 1, 0, 0, 0])
+    assert batch_of(data).successor.tolist() == [1, -1, -1, -1, -1]
+
+
+def test_a_table_keeps_the_priors_values_for_untried_actions():
+    data = pvf.Transitions([0, 1], [0, 1], [1, 2], [1, 0], [1, 1])
+    head, basis = pvf.LSPIHead(), pvf.OneHotBasis(2).fit(data)
+    head.fit(Problem(head.batch(basis, data), Greedy(), 0.5, prior=lambda states: torch.full((len(states), 2), 7.0)))
+    np.testing.assert_allclose(head(basis(torch.arange(2))), [[1, 7], [7, 2]])
+
+
+def test_endings_teach_nothing_where_every_reward_is_zero():
+    obs, action, next_obs = line(200)
+    with pytest.warns(UserWarning, match="nothing to learn"):
+        pvf.train(pvf.Transitions(obs, action, 0 * action, next_obs, obs[:, 0] > 0.9), basis=pvf.FourierBasis(3))

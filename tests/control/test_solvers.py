@@ -139,3 +139,11 @@ def test_autocast_does_not_reach_a_fit(cartpole):
     with torch.autocast("cpu"):
         agent = fit()
     torch.testing.assert_close(agent(cartpole.obs), fit()(cartpole.obs), atol=0.05, rtol=0)
+
+
+def test_policy_iteration_that_is_cut_short_returns_its_best_late_iterate(cartpole):
+    """Two iterations return the second iterate; three, the better of the second and the third."""
+    heads = (pvf.LSPIHead(solver="exact", max_iterations=count) for count in (2, 3))
+    two, three = (pvf.LinearAgent(pvf.FourierBasis(12), head).fit(cartpole).head.report for head in heads)
+    assert three.status == "max_iterations"
+    assert three.bellman_error < two.bellman_error

@@ -225,3 +225,19 @@ BOX, SPACES = gym.spaces.Box(-2, 2, (1,)), gym.spaces
 def test_other_spaces_are_refused_by_name(trained, other, message):
     with pytest.raises(ValueError, match=message):
         pvf.evaluate(fitted(pvf.collect(trained, 60, action_bins=5)), other, 1)
+
+
+def test_whole_episodes_that_are_cut_short_are_marked():
+    data = pvf.collect(Corridor, num_episodes=2, policy=lambda obs: 0, max_episode_steps=3)
+    assert data.truncated.tolist() == [False, False, True] * 2
+
+
+def test_an_agent_that_knows_fewer_actions_reads_its_own_part_of_the_mask():
+    class NoAdvance(Corridor):
+        def reset(self, **kwargs):
+            return super().reset(**kwargs)[0], {"action_mask": np.array([1, 1, 0], np.int8)}
+
+    obs, action = np.linspace(0, 1, 40)[:, None], np.arange(40) % 2
+    agent = pvf.train(pvf.Transitions(obs, action, action + obs[:, 0], obs, np.ones(40)), basis=pvf.FourierBasis(2))
+    assert agent.act([0.5]) == 1
+    assert pvf.collect(NoAdvance, 1, policy=agent).action.tolist() == [0]

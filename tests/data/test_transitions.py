@@ -129,3 +129,14 @@ def test_saving_keeps_everything(make, tmp_path):
     assert (loaded.spaces, loaded.dropped) == (data.spaces, data.dropped)
     for field in ("obs", "action", "episode", "mask", "next_mask"):
         torch.testing.assert_close(getattr(loaded, field), getattr(data, field), rtol=0, atol=0)
+
+
+def test_concatenation_reorders_next_observations_and_keeps_masks():
+    masks = {"mask": [[1, 0], [0, 1]], "next_mask": [[0, 1], [1, 1]]}
+    obs, after = {"x": [0.5, 1.5], "y": [7.5, 8.5]}, {"x": [1.5, 2.5], "y": [8.5, 9.5]}
+    first = pvf.Transitions(obs, [0, 1], [0, 0], after, [0, 1], **masks)
+    second = pvf.Transitions(dict(reversed(obs.items())), [0, 1], [0, 0], dict(reversed(after.items())), [0, 1])
+    both = pvf.Transitions.concatenate([first, second])
+    assert both.next_obs.tolist() == [[1.5, 8.5], [2.5, 9.5]] * 2
+    assert both.mask.tolist() == masks["mask"] + [[1, 1]] * 2
+    assert both.next_mask.tolist() == masks["next_mask"] + [[1, 1]] * 2
