@@ -211,6 +211,10 @@ def model_round_steps(taken: int) -> int:
 
 ROUND_ROWS, MOST_CATCH_UP = 600, 8  # a model that is this many rows behind, as with a log, gets a round's updates more
 MODEL_ROWS = 100_000  # past this a round's cost stops growing
+# In multiples of how far below the best reward the episodes start: where a fall is not worth modelling any further,
+# and how deep some fall must be to show that the plant has no bound.
+RUNAWAY, WILD = 4.0, 100.0
+SETTLING_ROWS = 10_000  # past this, steps shrink as one over the root of the rows, to stay where the model is right
 MODEL_OFFLINE_ROUNDS = 10  # a swing-up takes four on good data
 ACTION_NOISE = 0.3  # of the half-range, on average; its level is drawn anew for each stretch of steps
 FIRST_NOISE = 0.8  # before there is a policy
@@ -252,5 +256,7 @@ class Imagining:
     candidates: int = 6  # late iterates that are compared on long rollouts, which see slow drifts
 
 
-RARE_REWARD, SHAPED_SHARE = 0.15, 0.1  # a reward that fewer rows have is spread, until its mean is this much higher
+RARE_REWARD = 0.15  # a reward that a smaller share of the rows has is spread
+SHAPED_SHARES = (0.05, 0.35)  # until its mean is this much higher: for the hill's peak, and for its foot
+NOVELTY_BINS, NOVELTY_PAIRS = 10, 64  # visits are counted on a grid of each of so many pairs of columns
 REWARDS_TO_EXPLOIT = 20  # rows with an informative reward after which the novelty bonus has fallen to a quarter

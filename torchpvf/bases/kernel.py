@@ -84,14 +84,14 @@ class KernelSpectralBasis(Basis, inferred=False):
         self,
         data: Any,
         *,
-        periods: dict[int, float] | None = None,
+        coordinates: Coordinates | None = None,
         relevance: Tensor | None = None,
         emphasis: Tensor | None = None,
     ) -> Self:
         """See ``Basis.fit``. Training also passes what it has learned of the metric.
 
         Args:
-            periods: The columns that are angles, with their turn.
+            coordinates: The scales and angles of all the experience, of which ``data`` may be a sample.
             relevance: ``(d, d)``, the mean outer product of the gradients of value and policy.
             emphasis: ``(d,)``, a factor on each coordinate.
         """
@@ -99,7 +99,7 @@ class KernelSpectralBasis(Basis, inferred=False):
         limits.OBSERVATION_WIDTH.check(sample.states.shape[1])
         rng = np.random.default_rng(options.seed)
         pool = candidate_pool(sample.states, max(POOL, 3 * options.num_landmarks), rng).to(self.description)
-        coordinates = Coordinates.fit(pool, periods or {})
+        coordinates = coordinates or Coordinates.fit(pool, {})
         lifted = coordinates.lift(coordinates.scale(pool))
         metric = torch.eye(lifted.shape[1]).to(pool)
         if relevance is not None:

@@ -21,13 +21,22 @@ def informative_rows(model: Dynamics) -> int:
     return int((~((rest - rest.median()).abs() <= 0.05 * (high - low) + 1e-6)).sum())
 
 
-def novelty(visited: Tensor, rows: int, features: Tensor, penalty: Tensor) -> Tensor:
-    """``(n,)`` the root of the leverage of ``features``, about one over the root of a count, scaled to 1 at most.
+def novelty(visited: Tensor, states: Tensor, generator: torch.Generator) -> Tensor:
+    """``(n,)`` one over the root of the visits to each of ``states``, averaged over pairs of columns; about 1 at most.
 
-    ``visited`` holds the features of a sample of the ``rows`` real states.
+    A sparse reward depends on few columns, and pairs are covered far sooner than the whole space.
     """
-    weight = visited.new_full((len(visited),), rows / len(visited))
-    roots = Ridge(visited, penalty, weight).leverage(features).clamp_min(0).sqrt()
+    low, width, bins = states.amin(0), states.shape[1], defaults.NOVELTY_BINS
+    size = (states.amax(0) - low).clamp_min(1e-9) / bins
+    pairs = torch.triu_indices(width, width, int(width > 1))
+    first, second = pairs[:, torch.randperm(pairs.shape[1], generator=generator)[: defaults.NOVELTY_PAIRS]]
+
+    def cells(rows: Tensor) -> Tensor:
+        place = ((rows - low) / size).clamp(0, bins - 1).long()
+        return (torch.arange(len(first)) * bins + place[:, first]) * bins + place[:, second]
+
+    counts = cells(visited).flatten().bincount(minlength=len(first) * bins**2)
+    roots = (1 + counts[cells(states)]).rsqrt().mean(1)
     return (roots / roots.quantile(0.98)).clamp_max(1.5)
 
 
@@ -35,7 +44,8 @@ def rare_reward_shaping(model: Dynamics) -> Callable[[Tensor], Tensor] | None:
     """A wide hill around the states where a rare reward was found, or ``None`` if rewards are not rare.
 
     A sparse logistic regression tells those states from the rest, and so finds the columns that matter and the
-    way to go in each. Its log odds are tempered until enough of the data feels them. The hill shrinks as the
+    way to go in each. Its log odds are tempered until enough of the data feels them: once for a wide foot,
+    and once for a sharp peak. The hill shrinks as the
     reward grows common, and is gone at ``RARE_REWARD``.
     """
     (low, high), usual = model.reward_range, model.rewards[model.alive]
@@ -54,11 +64,12 @@ def rare_reward_shaping(model: Dynamics) -> Callable[[Tensor], Tensor] | None:
     known = features(model.next_states)
     weight = _sparse_logistic(known.double(), rare).float()
     weight[-1] -= (known[rare] @ weight).median()
-    odds, temperature = known @ weight, 0.05
-    while (2 * (odds / temperature).sigmoid()).clamp_max(1).mean() < defaults.SHAPED_SHARE + share:
-        temperature *= 1.1
+    temperatures = torch.logspace(-1.5, 2, 80)
+    felt = (2 * ((known[:: len(known) // 5_000 + 1] @ weight)[:, None] / temperatures).sigmoid()).clamp_max(1).mean(0)
+    chosen = torch.searchsorted(felt, share + torch.tensor(defaults.SHAPED_SHARES)).clamp_max(len(felt) - 1)
+    slopes = weight[:, None] / temperatures[chosen]
     height = (high - float(usual.median())) * (1 - share / defaults.RARE_REWARD)
-    return lambda states: height * (2 * (features(states) @ (weight / temperature)).sigmoid()).clamp_max(1.2)
+    return lambda states: height * (2 * (features(states) @ slopes).sigmoid()).clamp_max(1.2).mean(1)
 
 
 def _sparse_logistic(features: Tensor, label: Tensor) -> Tensor:

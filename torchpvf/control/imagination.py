@@ -92,13 +92,14 @@ class Imagination:
         return Rollouts(states.detach(), output[..., :width], gradient, error, alive * reach.sqrt(), survival)
 
     def long_returns(self, policies: Tensor, starts: Tensor, length: int) -> Tensor:
-        """``(P,)`` the undiscounted returns in the model of the policies ``(P, k + 1, A)``, with no noise."""
+        """``(P,)`` the undiscounted returns in the model of the policies ``(P, k + 1, A)``, on the same noise."""
         self.span.use(policies.permute(1, 0, 2).flatten(1))
         states, actions, each = [starts.repeat(len(policies), 1)], [], torch.arange(len(policies))
         for _ in range(length):
             every = self.span(states[-1]).view(len(policies), len(starts), len(policies), -1)
             actions.append(every[each, :, each].flatten(0, 1).tanh())
-            states.append(self.model.step(states[-1], actions[-1])[0])
+            noise = torch.randn(starts.shape, generator=self.generator).repeat(len(policies), 1)
+            states.append(self.model.step(states[-1], actions[-1], noise)[0])
         reward, going = self._outcome(torch.stack(states), torch.stack(actions))
         alive = torch.cat([torch.ones_like(going[:1]), going[:-1]]).cumprod(0)
         return (reward * alive).sum(0).view(len(policies), -1).mean(1)

@@ -65,7 +65,7 @@ def improve(
     if horizon == longest and settings.candidates > 1:  # the model is good enough to judge
         candidates = torch.stack(iterates[:: -max(iterations // settings.candidates, 1)])
         length = int(min(3 / (1 - world.gamma), 300))
-        weight[:, :width] = candidates[world.long_returns(candidates, starts.of_episodes(8), length).argmax()]
+        weight[:, :width] = candidates[world.long_returns(candidates, starts.of_episodes(12), length).argmax()]
     return Improved(weight, torch.cat(sample), horizon, float((counts @ last.error.flatten().square()).sqrt()))
 
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,6 +89,7 @@ class ModelLearner:
 
     def _round(self, steps: Steps, spaces: Spaces, share: float, progress: float, offline: bool) -> dict[str, float]:
         model, options = self.model, self.head.options
+        size, steps = len(steps.obs), steps.without_runaways()
         model.look_for_angles(steps)
         behind = min(max(round((len(steps.obs) - model.rows) / defaults.ROUND_ROWS), 1), defaults.MOST_CATCH_UP)
         model.fit(steps, behind * options.model_updates, self.generator)
@@ -108,14 +110,15 @@ class ModelLearner:
         ridge = Ridge(features, 1e-6 * penalty, features.new_full((len(features),), 1 / len(features)))
         bonus = torch.zeros_like(features[:, 0])
         if curiosity > 0.01:
-            bonus = bonuses.novelty(features[: len(visited)], model.rows, features, 0.1 * penalty)
+            bonus = bonuses.novelty(*(model.known(x) for x in (model.states, scale(states).float())), self.generator)
             bonus = (bonus - bonus.mean()) * curiosity * (model.reward_range[1] - model.reward_range[0] or 1)
         smooth = Ridge(features, 1e-4 * penalty, ridge.weight, gram=ridge.gram).solve(bonus)
         weight = torch.cat([ridge.solve(start.float()), smooth[None]]).T
         if self.agent.fitted and (self.keep_basis or share < 1):  # the same features, so nothing need be lost
             weight[:, :-1] = self._in_model_terms(torch.cat([self.head.weight.T, self.head.bias[None]]), constant=-1)
 
-        world = Imagination(model, span, self.gamma, self.bonuses(offline), self.settings, self.generator)
+        settings = replace(self.settings, step=self.settings.step * min(defaults.SETTLING_ROWS / size, 1) ** 0.5)
+        world = Imagination(model, span, self.gamma, self.bonuses(offline), settings, self.generator)
         imagined = scale(self.imagined).float()
         found = improve(world, weight, ridge, penalty, imagined, options.iterations, options.horizon)
         if not found.weight.isfinite().all():
@@ -175,7 +178,7 @@ class ModelLearner:
         if curious:  # a column that has made no difference yet may be where the reward is
             emphasis = emphasis.maximum(model.predictable)
         emphasis = torch.cat([emphasis, emphasis[list(model.coordinates.angles)]])
-        basis.fit(states, periods=model.periods, relevance=relevance, emphasis=emphasis)
+        basis.fit(states, coordinates=model.coordinates, relevance=relevance, emphasis=emphasis)
 
     def notes(self, data: Transitions, ranks: Ranks) -> list[str]:
         notes = []
@@ -201,10 +204,10 @@ def _steps(data: Transitions, ranks: Ranks) -> Steps:
     """The rows of every rank."""
     middle, half_range = action_scale(data.spaces)
     action = (data.action.reshape(len(data), -1) - middle) / half_range.clamp_min(1e-300)
-    first = pad(data.episode.diff() != 0, (1, 0), value=True)
-    columns = [data.obs, action, data.next_obs, data.reward[:, None], data.terminated[:, None], first[:, None]]
-    obs, action, next_obs, reward, ended, first = (ranks.gather(column.double()) for column in columns)
-    return Steps(obs, action, reward[:, 0], next_obs, ended[:, 0] > 0, first[:, 0] > 0)
+    episode = data.episode * ranks.size + ranks.rank
+    columns = [data.obs, action, data.next_obs, data.reward[:, None], data.terminated[:, None], episode[:, None]]
+    obs, action, next_obs, reward, ended, episode = (ranks.gather(column.double()) for column in columns)
+    return Steps(obs, action, reward[:, 0], next_obs, ended[:, 0] > 0, episode[:, 0].unique(return_inverse=True)[1])
 
 
 def action_scale(spaces: Spaces) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from torchpvf.defaults import Modelling
+from torchpvf.defaults import RUNAWAY, WILD, Modelling
 from torchpvf.graph.coordinates import Coordinates, find_periods, spread
 from torchpvf.models.network import Network, Soap
 
@@ -18,14 +18,39 @@ ANGLE_ROWS = 1_000  # the fewest on which angles are looked for
 
 
 class Steps(NamedTuple):
-    """Transitions as a model sees them: float64, with actions in ``[-1, 1]``, and each episode's start marked."""
+    """Transitions as a model sees them: float64, with actions in ``[-1, 1]``."""
 
     obs: Tensor
     action: Tensor
     reward: Tensor
     next_obs: Tensor
     terminated: Tensor
-    first: Tensor
+    episode: Tensor  # numbered from 0
+
+    @property
+    def first(self) -> Tensor:
+        """The row with which each episode starts."""
+        return self._of_episodes(torch.arange(len(self.episode)), "amin")
+
+    def _of_episodes(self, rows: Tensor, reduce: str) -> Tensor:
+        return rows.new_zeros(int(self.episode.max()) + 1).scatter_reduce_(
+            0, self.episode, rows, reduce, include_self=False
+        )
+
+    def without_runaways(self) -> "Steps":
+        """Without the end of each episode that fell far below any start's reward and never came back.
+
+        An unstable plant's first episodes reach states a thousand times too large, which would set every scale.
+        The first rows of such a fall stay, so that the model knows what it costs.
+        """
+        best = self.reward.max()
+        depth = torch.maximum(best - self.reward[self.first].quantile(0.1), best - self.reward.quantile(0.9))
+        if not 0 < WILD * depth < best - self.reward[~self.terminated | (self.reward == best)].min():
+            return self
+        rows = torch.arange(len(self.reward))
+        last_fine = self._of_episodes(rows * (self.reward >= best - RUNAWAY * depth), "amax").maximum(self.first)
+        keep = rows <= last_fine[self.episode] + 1
+        return Steps(*(column[keep] for column in self))
 
 
 class Dynamics:
@@ -96,6 +121,13 @@ class Dynamics:
         move = move if noise is None else torch.addcmul(move, noise, logs.clamp_max(0).exp_())
         following = torch.addcmul(torch.addcmul(self.mean_move, states, self.predictable), move, self.move_unit)
         return following.clamp(self.low, self.high), logs
+
+    def known(self, states: Tensor) -> Tensor:
+        """The lifted coordinates of ``states``, without those that are noise from outside or constant."""
+        moving = (self.predictable > 0) & (self.high > self.low)
+        return self.coordinates.lift(states)[
+            :, pad(moving | ~moving.any(), (0, len(self.coordinates.angles)), value=True)
+        ]
 
     def uncertainty(self, log_errors: Tensor) -> Tensor:
         """``(*,)`` the root mean square likely error of a next state, in the states' spreads."""
