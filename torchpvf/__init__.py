@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from torchpvf.data.transitions import Transitions
     from torchpvf.estimation.estimate import Estimate, estimate_return
     from torchpvf.exploration import Exploration
+    from torchpvf.goals.exploring import explore
+    from torchpvf.goals.model import SpectralModel
     from torchpvf.io import export_onnx, load, save
     from torchpvf.regression.values import fit_values
     from torchpvf.runner import train
@@ -59,12 +61,14 @@ __all__ = [
     "RBFBasis",
     "Round",
     "SpectralBasis",
+    "SpectralModel",
     "TabularSpectralBasis",
     "Transitions",
     "collect",
     "envs",
     "estimate_return",
     "evaluate",
+    "explore",
     "export_onnx",
     "fit_values",
     "load",
@@ -84,10 +88,12 @@ _HOMES = {  # of every name that is not a basis
     "PotentialShaping": "wrappers",
     "QLearningHead": "control.q_learning",
     "Round": "control.history",
+    "SpectralModel": "goals.model",
     "Transitions": "data.transitions",
     "collect": "data.rollouts",
     "estimate_return": "estimation.estimate",
     "evaluate": "data.rollouts",
+    "explore": "goals.exploring",
     "export_onnx": "io",
     "fit_values": "regression.values",
     "load": "io",

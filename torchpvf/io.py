@@ -10,20 +10,22 @@ import torch
 from torch import Tensor, nn
 
 from torchpvf.bases import BASES, Basis
+from torchpvf.bases.cells import CellBasis
 from torchpvf.control import HEADS
 from torchpvf.control.agent import LinearAgent
 from torchpvf.files import PathLike, replacing
 from torchpvf.fitted import read_description
+from torchpvf.goals.model import SpectralModel
 from torchpvf.options import optional_import
 
 FORMAT_VERSION = 2
-CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (*BASES.values(), *HEADS.values())}
+CLASSES: dict[str, Any] = {cls.__name__: cls for cls in (*BASES.values(), CellBasis, SpectralModel, *HEADS.values())}
 
 
 def save(obj: LinearAgent | Basis, path: PathLike) -> None:
-    """Write a fitted agent or basis. If the write fails, a file that was at ``path`` stays as it was."""
+    """Write a fitted agent, basis or model. If the write fails, a file that was at ``path`` stays as it was."""
     basis = obj.basis if isinstance(obj, LinearAgent) else obj
-    if type(basis) not in BASES.values() or (basis is not obj and type(obj.head) not in HEADS.values()):
+    if type(basis) not in CLASSES.values() or (basis is not obj and type(obj.head) not in HEADS.values()):
         raise ValueError("save takes the library's own agents and bases; for others, use state_dict")
     obj.require_fitted()
     state = {name: tensor.cpu() for name, tensor in obj.state_dict().items()}
@@ -31,7 +33,7 @@ def save(obj: LinearAgent | Basis, path: PathLike) -> None:
 
 
 def load(path: PathLike, **parts: Any) -> Any:
-    """Read the agent or basis that ``save`` wrote, onto the CPU. Nothing in the file is imported or run.
+    """Read the agent, basis or model that ``save`` wrote, onto the CPU. Nothing in the file is imported or run.
 
     Args:
         parts: Objects of your own that the basis was made with, such as an ``encoder`` of the same architecture.

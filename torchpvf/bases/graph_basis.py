@@ -71,13 +71,14 @@ class GraphBasis(Basis, inferred=False):
         size = min(options.num_landmarks or self._default_landmarks(len(states)), len(states))
         if options.edges == "full" or options.laplacian.directed:
             limits.DENSE_NODES.check(size)
-        pool = candidate_pool(states, max(POOL, 5 * size), np.random.default_rng(options.seed))
+        rng = np.random.default_rng(options.seed)
+        pool = candidate_pool(states, max(POOL, 5 * size), rng)
         pool = pool.to(self.device, torch.float64)
         stretch = pool.new_empty(0) if relevance is None else stretching(relevance)
         frame = options.frame(*fit_scaling(pool, options.scaling), stretch)
         if size == len(states):
             return frame, states.to(pool)
-        return frame, choose_landmarks(pool, frame.embed(pool), size, options.sampling)
+        return frame, choose_landmarks(pool, frame.embed(pool), size, options.sampling, rng)
 
     def _default_landmarks(self, num_states: int) -> int:
         if self.needs_random_walk:

@@ -121,6 +121,12 @@ class LinearHead(Head):
         )
         return self
 
+    def take(self, weight: Tensor, spaces: Spaces, gamma: float) -> Self:
+        """Take on weights ``(actions, features)`` that were found elsewhere, as by planning."""
+        report = {**asdict(Report("converged", 0, 0.0, 0.0)), "action_counts": [(label, 1) for label in spaces.labels]}
+        self._store({"report": report, "model_error": None, "gamma": gamma}, weight=weight, bias=weight[:, 0] * 0)
+        return self
+
     def blend(self, other: "LinearHead", share: float) -> None:
         """Move this ``share`` of the way to the Q-values of another head on the same basis."""
         weight, bias = self.weight.lerp(other.weight, share), self.bias.lerp(other.bias, share)

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchpvf import limits
 from torchpvf.graph.neighbors import Locator
 from torchpvf.graph.sparse import to_scipy
+from torchpvf.graph.walls import cells_by_side
 
 CHOICES = 8  # landmarks that a state may join
 MAX_SMOOTHING = 200
@@ -20,9 +21,9 @@ SLACK = 1.3  # a route up to this many times the straight line is no detour
 def assign_cells(points: Tensor, landmarks: Locator, source: Tensor, target: Tensor) -> Tensor:
     """The landmark of each state ``(n, d)``: the nearest on its own side of any wall, judged by the moves.
 
-    The nearest landmark may lie across a thin wall, and its cell would then join the two sides. But the mean
-    of the states just before and after a state lies well inside its room. Those means give a coarse map that
-    does not leak, on which a landmark across a wall is a long detour away.
+    The nearest landmark may lie across a thin wall, and its cell would then join the two sides. In the plane,
+    ``cells_by_side`` finds the walls. Elsewhere, the mean of the states just before and after a state lies well inside
+    its room. Those means give a coarse map that does not leak, on which a landmark across a wall is a long detour away.
     """
     size = len(landmarks.points)
     squares, near = (x.cpu().numpy() for x in landmarks.k_nearest(points, min(CHOICES, size)))
@@ -32,6 +33,8 @@ def assign_cells(points: Tensor, landmarks: Locator, source: Tensor, target: Ten
     gap = float(landmarks.own_nearest(2)[0][:, 1].median().sqrt())
     moved = (source != target).numpy()
     ends = source.numpy()[moved], target.numpy()[moved]
+    if sides := cells_by_side(points.cpu().numpy(), landmarks.points.cpu().numpy(), near, np.stack(ends), gap):
+        return torch.from_numpy(sides.cell)
     means = torch.from_numpy(_trajectory_means(points.cpu().numpy(), ends, SMOOTHING * gap)).to(points)
 
     # The map's nodes are the landmarks that the means do not shun, as they shun those beside a wall.

@@ -1,0 +1,272 @@
+"""The part of a ``SpectralModel`` that is fitted: cells, eigenfunctions, and what actions do."""
+
+from dataclasses import KW_ONLY, asdict
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse as sp
+import torch
+from scipy.sparse.csgraph import connected_components
+from torch import Tensor
+
+from torchpvf import defaults, limits
+from torchpvf.bases.base import TooFewStatesError, rank_roughness
+from torchpvf.bases.cells import CellBasis
+from torchpvf.data.rows import distinct_rows
+from torchpvf.data.spaces import Spaces
+from torchpvf.data.transitions import Transitions
+from torchpvf.goals.agents import Steering
+from torchpvf.graph import sparse
+from torchpvf.graph.laplacian import Spectrum, smoothest
+from torchpvf.models import outcomes, partition
+from torchpvf.models.chain import Chain
+from torchpvf.models.motion import Motion
+from torchpvf.models.outcomes import Steps
+from torchpvf.options import Count, Natural, Options
+
+NUM_FEATURES = 64
+MOST_ROWS, KEPT_ROWS, MOTION_ROWS = 2_000_000, 100_000, 20_000  # that are counted, kept for `solve`, and regressed on
+ANCHORS = 100_000
+NEAR = 1.6  # gaps between landmarks: from this close an agent heads straight for its goal
+PULL = 3.0  # gaps: from this far off, the way back to the data weighs as much as the way on
+SAFE = 0.97  # of an action's bounds, which a tanh cannot reach
+COARSE = 0.4  # the gap between landmarks, over their spread, past which cells are too few to steer by
+STALL = 3.0  # a move that a wall stopped counts as this many in the wrong direction, since it may be repeated forever
+KEPT = ("obs", "action", "next_obs", "terminated", "truncated")
+
+
+class ModelOptions(Options):
+    num_features: Count | None = None
+    _: KW_ONLY
+    num_landmarks: Count | None = None
+    seed: Natural = 0
+
+
+class World(CellBasis):
+    """See ``SpectralModel``.
+
+    Attributes:
+        moves, effects, edges: Sparse matrices, as ``(3, entries)`` rows, columns and values. They are the ``chain``;
+            what each control does to the cells' weights in the blend; and the flow between cells.
+        stalls: ``(m, actions)``, the share of each enumerated action's steps that moved nothing.
+        starts, visits: ``(m,)``, the episodes that began in each cell, and the steps from or to it.
+        counts: How many steps of the data each of the kept rows stands for.
+    """
+
+    options: ModelOptions
+    eigenvalues: Tensor
+    norms: Tensor
+    moves: Tensor
+    effects: Tensor
+    edges: Tensor
+    headings: Tensor
+    stalls: Tensor
+    starts: Tensor
+    visits: Tensor
+    counts: Tensor
+
+    def __init__(self, options: ModelOptions) -> None:
+        own = ("eigenvalues", "norms", "moves", "effects", "edges", "headings", "stalls", "starts", "visits", "counts")
+        super().__init__(*own, *(f"kept_{name}" for name in KEPT))
+        self.options = options
+        limits.FEATURES.check(options.num_features or 0)
+        limits.DENSE_NODES.check(options.num_landmarks or 0)
+
+    @property
+    def eigenvectors(self) -> Tensor:
+        return self.values
+
+    @property
+    def spaces(self) -> Spaces:
+        self.require_fitted()
+        return self._spaces
+
+    def fit(self, data: Any) -> Self:
+        """Learn from any ``Transitions``. Their rewards are not used."""
+        if not isinstance(data, Transitions):
+            raise ValueError(
+                f"data must be Transitions, as from explore or read_transitions, not {type(data).__name__}"
+            )
+        limits.OBSERVATION_WIDTH.check(data.spaces.obs_width)
+        rng = np.random.default_rng(self.options.seed)
+        data = data.sample(MOST_ROWS, rng)
+        states, first, second = data.index
+        if (first == second).all():
+            raise TooFewStatesError("no step of the data changes the state, so there is nothing to model")
+        if is_table := self._is_table(data):
+            motion, cell = Motion.of_table(states.shape[1]), torch.arange(len(states))
+            points, chosen, gap, apart = states.double(), cell, 0.0, None
+        else:
+            some = data[rng.integers(len(data), size=MOTION_ROWS)] if len(data) > MOTION_ROWS else data
+            motion = Motion.fit(some)
+            points, chosen, cell, gap, apart = partition.partition(data, motion.factor, self.options.num_landmarks, rng)
+        size, source, target = len(chosen), cell[first].numpy(), cell[second].numpy()
+        steps = Steps(
+            points[first].numpy(),
+            points[second].numpy(),
+            source,
+            target,
+            data.terminated.numpy(),
+            points[chosen].numpy(),
+            gap,
+            apart,
+        )
+        table = partition.neighbors(points[chosen], steps.links, gap) if gap else torch.arange(size)[:, None]
+        moves, effects, headings, stalls = _dynamics(data, motion, steps, table)
+        edges = steps.flows(steps.weight)
+        spectrum, parts = self._spectrum(edges)
+        anchors = torch.cat([chosen, torch.arange(0, 0 if is_table else len(states), -(-len(states) // ANCHORS))])
+        kept, counts = _distinct(data) if is_table else (data.sample(KEPT_ROWS, rng), np.ones(1))
+        begins = np.unique(data.episode.numpy(), return_index=True)[1]
+        facts = {"obs_shape": data.spaces.obs_shape, "layout": data.spaces.layout, "spaces": data.spaces.to_dict()}
+        facts |= {"motion": {name: array.tolist() for name, array in asdict(motion).items()}}
+        self._store(
+            {
+                **facts,
+                "gap": gap,
+                "num_parts": parts,
+                "step": float(steps.lengths[~steps.jumped].mean()),
+                "choices": moves.shape[0] // size,
+            },
+            center=states.double().mean(0),
+            factor=torch.from_numpy(motion.factor),
+            landmarks=states[chosen],
+            table=table,
+            anchors=states[anchors],
+            anchor_cells=torch.cat([torch.arange(size), cell[anchors[size:]]]),
+            values=spectrum.vectors,
+            slope=torch.zeros(states.shape[1], len(spectrum.values)),
+            eigenvalues=spectrum.values,
+            norms=spectrum.norms,
+            roughness=rank_roughness(len(spectrum.values)),
+            **{name: _entries(matrix) for name, matrix in {"moves": moves, "effects": effects, "edges": edges}.items()},
+            headings=torch.from_numpy(headings),
+            stalls=torch.from_numpy(stalls),
+            starts=torch.from_numpy(np.bincount(source[begins], minlength=size)),
+            visits=torch.from_numpy(np.bincount(np.r_[source, target], minlength=size) / 2),
+            counts=torch.from_numpy(counts).expand(len(kept)),
+            **{f"kept_{name}": getattr(kept, name) for name in KEPT},
+        )
+        return self
+
+    def _is_table(self, data: Transitions) -> bool:
+        """Whether each state is a cell of its own: if states are names, or few and seen again and again."""
+        count = len(data.index.states)
+        if self.options.num_landmarks and self.options.num_landmarks < count:
+            return False
+        return count <= min(len(data) / 10, partition.MOST_CELLS) or defaults.basis_name(data.spaces, data) == "tabular"
+
+    def _spectrum(self, edges: sp.csr_array) -> tuple[Spectrum, int]:
+        """Of the moves, both ways and damped, so that the data's habits matter little. Parts are tied very loosely."""
+        weights, size = (edges + edges.T).sqrt(), edges.shape[0]
+        heads = np.unique(connected_components(weights, directed=False)[1], return_index=True)[1]
+        ties = sp.csr_array((1e-4 * (heads > 0), (heads, heads * 0)), edges.shape)
+        count = self.options.num_features or min(NUM_FEATURES, size)
+        if count > size:
+            raise TooFewStatesError(f"num_features={count} exceeds the {size} cells; ask for fewer or give more data")
+        return smoothest(sparse.from_scipy(weights + ties + ties.T), "random_walk", count, most=size), len(heads)
+
+    def _restore(self) -> None:
+        super()._restore()
+        size, facts = len(self.landmarks), self.facts
+        self._spaces = Spaces(**facts["spaces"])
+        whole = {"twin", "rates"}
+        self.motion = Motion(**{k: np.array(v, int if k in whole else float) for k, v in facts["motion"].items()})
+        self.chain = Chain(_matrix(self.moves, facts["choices"] * size, 2 * size))
+        self._effects, self.flow = _matrix(self.effects, self.stalls.numel(), 2 * size), _matrix(self.edges, size, size)
+        likely = sp.coo_array(self.chain.moves > 2 * outcomes.BACKWARDS)
+        self.routes = self.flow + sp.csr_array(
+            (1.0 * likely.data, (likely.row % size, likely.col % size)), (size, size)
+        )
+        self.radius = float(self.embed(self.landmarks).var(0).sum().sqrt())
+        self.coarse = facts["gap"] > COARSE * self.radius
+        self.nearest(self._arrays[0][None])  # builds the tree now rather than for the first goal
+
+    def locate(self, obs: Any) -> Any:
+        """The cell of one observation, or of each in a batch."""
+        rows, lead = self.spaces.rows(obs)
+        return self.nearest(rows)[0].reshape(lead)
+
+    def kept(self) -> dict[str, np.ndarray]:
+        """The rows that ``solve`` labels, as arguments of ``Transitions``."""
+        arrays = {name: getattr(self, f"kept_{name}").numpy(force=True).copy() for name in KEPT}
+        names = ("obs", "next_obs") * self.spaces.discrete + ("action",) * self.spaces.action_dtype.count("int")
+        return arrays | {name: arrays[name].round().astype(np.int64) for name in names}
+
+    def ascent(self, values: np.ndarray, at_end: np.ndarray, reward: np.ndarray | float = 0.0) -> np.ndarray:
+        """``(m, controls)``: how much each control raises the cells' ``values``, plus its ``reward``.
+
+        For continuous controls that is the steepest direction, as far as it fits within ±1.
+        """
+        if not (self.facts["gap"] or self.spaces.continuous):
+            q = np.where(self.chain.tried, reward + self.chain.expected(values, at_end), np.nan)
+            return np.nan_to_num(q, nan=np.nanmin(q) - 1).T
+        if len(self.headings):  # towards the better neighbours, so never off the data
+            q, tried = self.chain.expected(values, at_end), self.chain.tried
+            rise = ((q - (q * tried).sum(0) / tried.sum(0).clip(1)) * tried).clip(0) + 1e-12 * (
+                tried.sum(0) == 1
+            ) * tried
+            weights = np.square(rise / rise.max(0).clip(1e-300))
+            gains = np.einsum("um,umc->mc", weights, self.headings.numpy(force=True).reshape(*q.shape, -1))
+            return np.asarray(gains / abs(gains).max(1, keepdims=True).clip(1e-300))
+        gains = (reward + (self._effects @ np.r_[values, at_end]).reshape(-1, len(values))).T
+        if self.spaces.continuous or len(self.motion.rates):
+            return np.asarray(gains / abs(gains).max(1, keepdims=True).clip(1e-300))
+        tried = self.chain.tried.T
+        gains = np.where(tried, gains, np.where(tried, gains, gains.max()).min(1, keepdims=True) - 1e-9)
+        gains = gains - gains.max(1, keepdims=True)
+        spread = -gains.min(1, keepdims=True)  # no cell may outweigh its neighbours in the blend, as a cliff's would
+        return np.asarray((gains / spread.clip(1e-300) - STALL / 2 * self.stalls.numpy(force=True)) * np.median(spread))
+
+    def steering(self, wanted: np.ndarray) -> Steering:
+        """Where the controls set the direction, a state is also drawn to its cells' landmarks, and so to the data."""
+        slope = np.zeros((len(self.factor), wanted.shape[1]))
+        if self.spaces.continuous and not len(self.motion.rates):
+            wanted = np.arctanh(SAFE * wanted.clip(-1, 1))
+        if len(self.headings):
+            slope[self.motion.factor > 0] = -self.pull * self.motion.factor[self.motion.factor > 0, None]
+        return Steering(wanted - self.landmarks.numpy(force=True) @ slope, slope).through(self.motion, self.spaces)
+
+    @property
+    def pull(self) -> np.ndarray:
+        """``(d, controls)``, from an offset in the graph's coordinates to the controls that close it."""
+        inverse = np.linalg.pinv(self.motion.stride)
+        return np.asarray(inverse / (abs(inverse).max() * PULL * self.facts["gap"]))
+
+
+def _dynamics(data: Transitions, motion: Motion, steps: Steps, table: Tensor) -> tuple[Any, ...]:
+    """A ``World``'s ``moves``, ``effects``, ``headings`` and ``stalls``."""
+    size, spaces, nothing = steps.size, data.spaces, sp.csr_array((0, 2 * steps.size))
+    if not (spaces.continuous or len(motion.rates)):
+        action = data.action_index.numpy()
+        choices = outcomes.enumerated_choices(steps.source, size, action, len(spaces.labels))
+    elif len(motion.stride):
+        moves, headings = outcomes.steered_moves(steps, motion.controls(data), motion.stride)
+        return moves, nothing, headings, np.zeros((size, 0))
+    else:
+        choices = outcomes.continuous_choices(steps, motion.controls(data))
+    ends = (steps.before, steps.source), (steps.after, steps.target)
+    before, after = (partition.blends(*end, torch.from_numpy(steps.points), table, steps.gap) for end in ends)
+    effects = choices.levers @ (
+        (after - before) * (steps.weight * steps.plain)[:, None]
+        + (steps.arrivals[:, :size] - before) * ~steps.plain[:, None]
+    )
+    effects = sp.hstack([effects, choices.levers @ steps.arrivals[:, size:]])
+    stalls = (choices.levers @ (steps.lengths == 0)).reshape(-1, size).T
+    return outcomes.counted_moves(steps, choices), effects, np.zeros((0, 0)), stalls
+
+
+def _distinct(data: Transitions) -> tuple[Transitions, np.ndarray]:
+    columns = (data.obs, data.action, data.next_obs, data.terminated)
+    first, number = distinct_rows(*(column.double().reshape(len(data), -1).numpy() for column in columns))
+    return data[first], np.bincount(number)
+
+
+def _entries(matrix: sp.sparray) -> Tensor:
+    matrix = matrix.tocoo()
+    return torch.from_numpy(np.stack([*matrix.coords, matrix.data]))
+
+
+def _matrix(entries: Tensor, *shape: int) -> sp.csr_array:
+    rows, columns, values = entries.numpy(force=True)
+    return sp.csr_array((values, (rows.round().astype(int), columns.round().astype(int))), shape)

@@ -1,0 +1,114 @@
+"""Which columns of a state say where it is, and how directly the actions move them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from torchpvf.data.transitions import Transitions
+
+FEW_VALUES = 16  # a column with no more than these is a flag or a mode
+SELDOM = 0.02  # of the steps: any other column that changes less often is a setting, such as a goal
+APART = 1e4  # steps: the distance between modes that never change
+RATE = 0.9  # the correlation with another column's change that makes a column its rate
+OBEYS = 0.1  # the median miss of a linear model, as a share of the actions' effect, up to which it is the truth
+DIRECT = 0.5  # the same, up to which the controls set the direction of a move
+FAST = 0.998  # the quantile of the data's speeds at which an agent travels
+
+
+@dataclass(frozen=True)
+class Motion:
+    """Found from the steps alone.
+
+    A velocity that the actions can set freely is no part of the graph: it is what moves the rest, and a feedback
+    law holds it. Where other forces compete with the actions, as gravity does on a pendulum, it is a coordinate.
+
+    Attributes:
+        scale: ``(width,)``, one over a typical step in each column that says where a state is, else zero.
+        twin: ``(width,)``, the first column that each one is a copy of, or itself.
+        rates: The columns of those free velocities.
+        speed, push: ``(rates,)`` their usual greatest size, and ``(actions, rates)`` what the actions add to them.
+        stride: ``(controls, d)``, the move that each control makes in the graph's coordinates. It is empty if the
+            controls, which are the rates or else the actions, do not set the direction of a move.
+    """
+
+    scale: np.ndarray
+    twin: np.ndarray
+    rates: np.ndarray
+    speed: np.ndarray
+    push: np.ndarray
+    stride: np.ndarray
+
+    @property
+    def factor(self) -> np.ndarray:
+        """``scale``, with each column counted once."""
+        return self.scale * (self.twin == np.arange(len(self.twin)))
+
+    def controls(self, data: Transitions) -> np.ndarray:
+        """``(N, controls)``, what moves the graph's coordinates: the rates if there are any, else the actions."""
+        return data.next_obs.numpy()[:, self.rates] / self.speed if len(self.rates) else _action_features(data)
+
+    @classmethod
+    def of_table(cls, width: int) -> "Motion":
+        return cls(np.ones(width), np.arange(width), np.zeros(0, int), np.zeros(0), np.zeros(0), np.zeros(0))
+
+    @classmethod
+    def fit(cls, data: Transitions) -> "Motion":
+        obs, action, next_obs = data.obs.double().numpy(), _action_features(data), data.next_obs.double().numpy()
+        change = next_obs - obs
+        step, spread = abs(change).mean(0), obs.std(0)
+        few = np.array([len(np.unique(column)) <= FEW_VALUES for column in obs.T])
+        moving = (change != 0).mean(0) >= SELDOM
+        scale = _over(1, step) * (moving | few) + _over(APART, spread) * (few & (step == 0) & (np.ptp(obs, axis=0) > 0))
+        if not moving.any():
+            scale = _over(1, np.r_[obs, next_obs].std(0))
+        twin = ((abs(_correlations(obs, obs)) > 1 - 1e-9) | np.eye(len(step), dtype=bool)).argmax(1)
+        own = moving & (twin == np.arange(len(twin)))
+
+        drives = (abs(_correlations(next_obs, change)) > RATE) & own[:, None] & own & ~np.eye(len(own), dtype=bool)
+        rates, push = np.flatnonzero(drives.any(1)), np.zeros(0)
+        if len(rates):
+            weight, miss = _robust_fit(np.c_[action, obs[:, rates]], change[:, rates])
+            push = weight[: action.shape[1]]
+            effect = (action - action.mean(0)) @ push
+            strengths = np.linalg.svd(effect * _over(1, effect.std(0)), compute_uv=False)
+            free = (miss < OBEYS * effect.std(0)).all() and strengths[-1] > 0.1 * strengths[0]
+            if not free or len(rates) == own.sum():
+                rates, push = rates[:0], np.zeros(0)
+        scale[np.isin(twin, rates)] = 0
+        speed = np.quantile(abs(next_obs[:, rates]), FAST, axis=0) + 1e-300
+        controls = next_obs[:, rates] / speed if len(rates) else action
+        graph = (scale > 0) & (twin == np.arange(len(twin)))
+        stride, miss = _robust_fit(controls, (change * scale)[:, graph])
+        direct = (miss <= DIRECT * (controls @ stride).std(0))[own[graph]].all()
+        return cls(scale, twin, rates, speed, push, stride if direct else np.zeros(0))
+
+
+def _action_features(data: Transitions) -> np.ndarray:
+    """``(N, n)``: one-hot, or continuous actions within ±1."""
+    if not data.spaces.continuous:
+        return np.eye(len(data.spaces.labels))[data.action_index]
+    low, high = data.spaces.extent
+    if not np.isfinite(high - low).all():
+        raise ValueError("Box actions need finite bounds; give the action space bounds")
+    return np.asarray((2 * data.action.numpy() - low - high) / (high - low).clip(1e-300))
+
+
+def _over(top: float, values: np.ndarray) -> np.ndarray:
+    return np.divide(top, values, out=np.zeros(values.shape), where=values > 0)
+
+
+def _correlations(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    a, b = ((x - x.mean(0)) * _over(1, x.std(0)) for x in (a, b))
+    return a.T @ b / len(a)
+
+
+def _robust_fit(inputs: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Least absolute deviations, which collisions and jumps do not bend: the weights, and each median miss."""
+    weights = np.zeros((inputs.shape[1], targets.shape[1]))
+    for column, target in enumerate(targets.T):
+        weighted = inputs
+        for _ in range(10):
+            weights[:, column] = np.linalg.lstsq(weighted.T @ inputs, weighted.T @ target)[0]
+            miss = abs(target - inputs @ weights[:, column])
+            weighted = inputs / np.maximum(miss, 0.01 * abs(target).mean() + 1e-100)[:, None]
+    return weights, np.median(abs(targets - inputs @ weights), axis=0)
