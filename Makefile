@@ -2,7 +2,7 @@ PYTHON ?= python3
 ARGS ?= --env CartPole-v1
 BIN := .venv/bin
 
-.PHONY: train test speed
+.PHONY: train test speed trust
 
 train: .venv/installed
 	$(BIN)/python train.py $(ARGS)
@@ -16,6 +16,10 @@ test: .venv/installed-dev
 
 speed: .venv/installed-dev .venv/peers/installed .venv/datafold/installed
 	$(BIN)/python -m benchmarks.speed
+
+trust: .venv/installed-dev .venv/d3rlpy/installed
+	$(BIN)/pip install -q -c constraints.txt icu-sepsis
+	$(BIN)/python -m benchmarks.trust --workers 1
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -37,4 +41,9 @@ $(BIN)/python:
 .venv/datafold/installed: | $(BIN)/python
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q datafold==2.0.2
+	touch $@
+
+.venv/d3rlpy/installed: | $(BIN)/python
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q torch==2.13.0 d3rlpy==2.8.1
 	touch $@

@@ -1,20 +1,14 @@
-"""The examples, measured: offline training, and other agents with and without the layer."""
+"""The examples, measured: other agents with and without the layer."""
 
 import argparse
 
-import numpy as np
 import torch
 
 from benchmarks import harness
-from examples import offline, stable_baselines, torch_agent
+from examples import stable_baselines, torch_agent
 
 ENVS = ["CartPole-v1", "Acrobot-v1"]
 AGENTS = ["DQN, plain", "DQN, layer", "DQN, warm", "PPO, plain", "PPO, layer"]
-
-
-def from_log(env: str, steps: int, epsilon: float, seed: int) -> list[float]:
-    torch.set_num_threads(1)
-    return offline.learn_from_log(env, steps, epsilon, seed)
 
 
 def other_agent(agent: str, env: str, steps: int, seed: int) -> float:
@@ -25,17 +19,6 @@ def other_agent(agent: str, env: str, steps: int, seed: int) -> float:
     return stable_baselines.train(env, steps, seed, layer=kind == "layer")
 
 
-def logs(args: argparse.Namespace, seeds: range) -> None:
-    steps = 600 if args.quick else 20_000
-    jobs = [{"env": env, "steps": steps, "epsilon": e} for env in offline.CONTROLLERS for e in (0.33, 0.67, 1.0)]
-    results = harness.run_seeds(from_log, jobs, seeds, args)
-    rows = [
-        [job["env"], f"{job['epsilon']:.0%}", *map(harness.spread, np.transpose(runs))]
-        for job, runs in zip(jobs, results, strict=True)
-    ]
-    harness.table(["task", "random actions", "return in the log", "learned return"], rows)
-
-
 def layer(args: argparse.Namespace, seeds: range) -> None:
     rows = []
     for env in ENVS[: 1 if args.quick else None]:
@@ -44,7 +27,7 @@ def layer(args: argparse.Namespace, seeds: range) -> None:
     harness.table(["task", *AGENTS], rows)
 
 
-PARTS = {"logs": logs, "layer": layer}
+PARTS = {"layer": layer}
 
 if __name__ == "__main__":
     arguments = harness.parser("integrations", __doc__, PARTS).parse_args()

@@ -50,7 +50,7 @@ def describe(summary: dict[str, Any]) -> list[str]:
     if "coverage" in summary:
         none = f"none, as {summary.get('estimate_reason') or 'the log is too short to hold episodes out'}"
         gamma = summary["settings"]["head"]["gamma"]
-        how = [f"{'':14}the return with gamma {gamma:g}, on episodes held out of a second fit"]
+        how = [f"{'':14}the return with gamma {gamma:g}, on episodes that were held out"]
         lines[:0] = [f"Estimate:     {summary.get('estimate_text', none)}", *how * (summary["estimate"] is not None)]
     if "coverage" not in summary:
         lines.append(f"Trained:      {summary['steps']:,} steps in {summary['training_seconds']:.1f} s")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torchpvf.bases import Basis
 from torchpvf.control.head import Head, HeadOptions, Task
 from torchpvf.control.model_learner import ModelLearner, action_scale
+from torchpvf.control.offline import CautiousLearner
 from torchpvf.data.spaces import Spaces
 from torchpvf.options import Count, NonNegative, takes
 
@@ -94,7 +95,7 @@ class ActorCriticHead(Head):
         return middle + half_range * np.tanh(features @ weight + bias)
 
     def learner(self, agent: "LinearAgent", task: Task) -> ModelLearner:
-        return ModelLearner(agent, self, task)
+        return CautiousLearner(agent, self, task)
 
     def _restore(self) -> None:
         self._arrays = [x.numpy(force=True) for x in (self.weight[:-1].T, self.bias[:-1], self.middle, self.half_range)]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from torchpvf.control.agent import LinearAgent
+from torchpvf.control.imitation import lean_on_log
 from torchpvf.control.targets import td_errors
 from torchpvf.data.transitions import Transitions
 from torchpvf.estimation.estimate import estimate_return, held_out
@@ -17,7 +18,7 @@ SAMPLE = 30_000
 def assess(agent: LinearAgent, data: Transitions) -> dict[str, Any]:
     """What can be known of an agent's quality without running it.
 
-    The agent has seen every row, so it is judged by a twin: a head that is solved without a third of the episodes.
+    A third of the episodes is held out. If the agent was fitted to those too, a twin is solved without them.
 
     Returns:
         estimate, estimate_interval, estimate_supported, estimate_reason, estimate_text, logged_return: From
@@ -32,13 +33,20 @@ def assess(agent: LinearAgent, data: Transitions) -> dict[str, Any]:
     found: dict[str, Any] = {"estimate": None, "held_out_bellman_error": None, "agreement": None}
     if split := held_out(data, agent.head.gamma):
         rest, held, starts = split
-        with warnings.catch_warnings(action="ignore"):
-            twin = LinearAgent(agent.basis, copy.deepcopy(agent.head))
-            twin.fit(rest.sample(None if agent.basis.discrete else SAMPLE, rng))
-        if enumerated:
-            found["held_out_bellman_error"] = bellman_error(twin, held.sample(SAMPLE, rng))
+        judged = [agent]
+        if not agent.facts.get("held_out"):
+            twin, rest = (
+                LinearAgent(agent.basis, copy.deepcopy(agent.head)),
+                rest.sample(None if agent.basis.discrete else SAMPLE, rng),
+            )
+            with warnings.catch_warnings(action="ignore"):
+                judged.append(twin.fit(rest))
+            if enumerated:
+                found["held_out_bellman_error"] = bellman_error(twin, held.sample(SAMPLE, rng))
+            if share := agent.facts.get("imitation"):
+                lean_on_log(twin, rest, rng, share)
         try:
-            both = [estimate_return(one, held, gamma=agent.head.gamma, starts=starts) for one in (twin, agent)]
+            both = [estimate_return(one, held, gamma=agent.head.gamma, starts=starts) for one in judged]
         except ValueError as error:  # past a limit, which must not cost the run its summary
             found["estimate_reason"] = str(error)
         else:

@@ -13,6 +13,7 @@ from torchpvf import defaults
 from torchpvf.bases import BASES, Basis
 from torchpvf.bases.base import TooFewStatesError
 from torchpvf.control.head import Task
+from torchpvf.control.imitation import lean_on_log
 from torchpvf.control.policies import Greedy
 from torchpvf.control.settling import reshaping, table_doubt, unsettled
 from torchpvf.control.solution import Problem
@@ -20,6 +21,7 @@ from torchpvf.control.table import Table
 from torchpvf.data.transitions import Transitions
 from torchpvf.estimation.fingerprint import fingerprint
 from torchpvf.graph.laplacian import DisconnectedGraphWarning
+from torchpvf.graph.modes import full_float32
 from torchpvf.regression.batch import Batch
 from torchpvf.regression.ranks import Ranks
 
@@ -108,9 +110,23 @@ class QLearner:
         rows = max(self._prior_rows, size)
         marks = ranks.from_first(fingerprint(data)) if progress >= 1 and defaults.is_tabular(agent.basis) else []
         agent.bind(data.spaces, informed=self.informed, keep_basis=self.keep_basis, rows=rows, fitted_to=marks)
+        if offline and last and self.leans and not self._prior:
+            self._lean_on_log(data, rng, ranks)
         scalars = {f"solver/{name}": head.facts["report"][name] for name in SOLVER_SCALARS}
         scalars |= {"basis/num_features": agent.basis.num_features, "model/error": head.facts["model_error"]}
         return {tag: value for tag, value in scalars.items() if value is not None}
+
+    @property
+    def leans(self) -> bool:
+        """Whether a log's controller is a rival: in a run of several rounds, unless the user has set the caution."""
+        options = vars(self.head.options)
+        return self.offline_rounds > 1 and options.get("caution") is None and options.get("action_caution") is None
+
+    def _lean_on_log(self, data: Transitions, rng: np.random.Generator, ranks: Ranks) -> None:
+        if ranks.rank == 0 and not self.agent.basis.discrete:
+            with full_float32():
+                lean_on_log(self.agent, data, rng)
+        ranks.share_state(self.agent)
 
     @torch.no_grad()
     def _q_values(self, states: Tensor) -> Tensor:

@@ -27,7 +27,9 @@ class Coding:
         self.center, self.spread = obs.mean(0), spread(obs, np.inf)
         self.middle, self.reach = action.double().mean(0), 1.5 * spread(action.double())
         after = obs + torch.from_numpy(self.columns.unwrapped((data.next_obs - obs).numpy()))
-        self.steps = Steps(obs, self.actions(action), data.reward, after, data.terminated, torch.zeros_like(data.episode))
+        self.steps = Steps(
+            obs, self.actions(action), data.reward, after, data.terminated, torch.zeros_like(data.episode)
+        )
         self.inputs = self.joined(obs, self.steps.action)
 
     def actions(self, action: Tensor) -> Tensor:

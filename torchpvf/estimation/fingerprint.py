@@ -10,7 +10,7 @@ WINDOW, MARKS = 64, 16
 def fingerprint(data: Transitions) -> list[int]:
     """The least few hashes of runs of rows. A log that holds much of ``data`` holds some of those runs."""
     hashes = _hashes(data)
-    return np.partition(hashes, min(MARKS, len(hashes) - 1))[:MARKS].tolist()  # type: ignore[no-any-return]
+    return np.partition(hashes, min(MARKS, len(hashes) - 1))[:MARKS].tolist()
 
 
 def overlaps(marks: list[int], data: Transitions) -> bool:

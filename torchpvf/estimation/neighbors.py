@@ -37,6 +37,12 @@ class Neighbors:
         found = torch.from_numpy(self._squares(points, rows).numpy().argmin(1)) + rows.start
         return found, (points - self.points[found]).norm(dim=1)
 
+    def excess(self, inputs: Tensor) -> Tensor:
+        """By how many radii each input lies outside the data, with a gradient."""
+        points = inputs @ self.frame
+        found = torch.cat([self._nearest(part, slice(0, None))[0] for part in points.detach().split(256)])
+        return (((points - self.points[found]).square().sum(1) + 1e-12).sqrt() / self.radius - 1).clamp_min(0)
+
     def find(self, inputs: Tensor, matters: Tensor, rng: np.random.Generator) -> tuple[Tensor, np.ndarray]:
         """A near row for each input and, where it ``matters``, by how many radii it lies outside the data."""
         points, size = inputs @ self.frame, min(BLOCK, -(-len(self.points) // 8))

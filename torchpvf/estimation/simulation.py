@@ -70,12 +70,20 @@ class Simulator:
                 break
         return result
 
-    def outcome(self, act: Actor, question: Question, rng: np.random.Generator) -> Outcome:
+    def outcome(
+        self,
+        act: Actor,
+        question: Question,
+        rng: np.random.Generator,
+        *,
+        steps: int = STEPS,
+        tolerated: float = MOST_LOST,
+    ) -> Outcome:
         """Every member runs from the same starts, which tells their disagreement from the luck of the starts."""
         data, discount, members = question.data, question.discount, len(self.members)
         length, order = discount.steps(0.03), rng.permutation(question.starts)
-        count, parts = min(max(STEPS // length // members, 32), 500), list[Rollouts]()
-        while sum(part.running.sum() for part in parts) < STEPS / 2 and len(parts) * count < 1_000:
+        count, parts = min(max(steps // length // members, 32), 500), list[Rollouts]()
+        while sum(part.running.sum() for part in parts) < steps / 2 and len(parts) * count < 1_000:
             rows = order[(len(parts) * count + np.arange(count)) % len(order)].repeat(members)
             mask = None if data.mask is None else data.mask.numpy()[rows]
             parts.append(self.roll_out(act, data.obs.numpy()[rows].astype(float), mask, length, rng))
@@ -87,13 +95,13 @@ class Simulator:
 
         weight = discount.gamma ** np.arange(length)[:, None]
         lost = -np.diff((1 - hazard(runs.outside)).cumprod(0), axis=0, prepend=1) / returns.size
-        if (share := float((lost * weight).sum())) <= MOST_LOST:
+        if (share := float((lost * weight).sum())) <= tolerated:
             return Outcome(value, value - error, value + error, timed, doubt)
         # From where the log ends, things may go as badly or as well as anywhere, or stop in a way that it never saw.
         ahead = returns.ravel() - (weight * runs.reward).cumsum(0) + weight * runs.reward
         worst, best = (weight * bound for bound in discount.bounds(data))
         fall, stop, rise = (float((lost * gap.clip(0)).sum()) for gap in (ahead - worst, ahead, best - ahead))
-        charge = min(share / MOST_LOST - 1, 1) * max(WORST_SHARE * fall, stop)
+        charge = min(share / tolerated - 1, 1) * max(WORST_SHARE * fall, stop)
         doubt = doubt or f"the policy leaves the data: {share:.0%} of its return lies past steps unlike any in the log"
         return Outcome(value - charge, value - error - fall, value + error + rise, timed, doubt)
 
