@@ -45,41 +45,48 @@ def rare_reward_shaping(model: Dynamics) -> Callable[[Tensor], Tensor] | None:
 
     A sparse logistic regression tells those states from the rest, and so finds the columns that matter and the
     way to go in each. Its log odds are tempered until enough of the data feels them: once for a wide foot,
-    and once for a sharp peak. The hill shrinks as the
-    reward grows common, and is gone at ``RARE_REWARD``.
+    and once for a sharp peak. The hill shrinks as the reward grows common, and is gone once fewer than half of
+    the rows have the usual reward.
     """
     (low, high), usual = model.reward_range, model.rewards[model.alive]
     if high <= low:
         return None
-    rare = model.alive & (model.rewards > usual.median() + 0.01 * (high - low))
-    share = float(rare.double().mean())
-    if not 0 < share < defaults.RARE_REWARD:
+    excess = (model.rewards - usual.median()) / (high - low)
+    rare = model.alive & (excess > 0.01)
+    share, flat = float(rare.double().mean()), float((excess[model.alive].abs() <= 0.01).double().mean())
+    if not share or flat <= 0.5:
         return None
-    middle = model.coordinates.lift(model.next_states[rare]).median(0).values
+    # Each episode that found the reward counts the same. One that stayed there says little more about where it is.
+    episode = model.episode[rare]
+    chance = 1 / episode.bincount()[episode].double()
+    found = model.next_states[rare][torch.searchsorted(chance.cumsum(0), torch.linspace(0, 0.999, 500) * chance.sum())]
+    middle = model.coordinates.lift(found).median(0).values
 
     def features(states: Tensor) -> Tensor:
         offset = model.coordinates.lift(states) - middle
         return pad(torch.cat([offset, (offset.square() + 0.1).sqrt()], 1), (0, 1), value=1.0)
 
-    known = features(model.next_states)
-    weight = _sparse_logistic(known.double(), rare).float()
-    weight[-1] -= (known[rare] @ weight).median()
+    some = slice(None, None, model.rows // 3_000 + 1)
+    known, found = features(model.next_states[some]), features(found)
+    lasso = 0.1 / float(chance.sum()) ** 0.25
+    weight = _sparse_logistic(found.double(), known[~rare[some]].double(), lasso).float()
+    weight[-1] -= (found @ weight).median()
     temperatures = torch.logspace(-1.5, 2, 80)
-    felt = (2 * ((known[:: len(known) // 5_000 + 1] @ weight)[:, None] / temperatures).sigmoid()).clamp_max(1).mean(0)
+    felt = (2 * ((known @ weight)[:, None] / temperatures).sigmoid()).clamp_max(1).mean(0)
     chosen = torch.searchsorted(felt, share + torch.tensor(defaults.SHAPED_SHARES)).clamp_max(len(felt) - 1)
     slopes = weight[:, None] / temperatures[chosen]
-    height = (high - float(usual.median())) * (1 - share / defaults.RARE_REWARD)
+    height = (high - float(usual.median())) * (2 * flat - 1)
     return lambda states: height * (2 * (features(states) @ slopes).sigmoid()).clamp_max(1.2).mean(1)
 
 
-def _sparse_logistic(features: Tensor, label: Tensor) -> Tensor:
+def _sparse_logistic(yes: Tensor, no: Tensor, lasso: float) -> Tensor:
     """Newton's method with the classes balanced, and an L1 penalty, by reweighting, on all but the last weight."""
-    count = int(label.sum())
-    balance = torch.where(label, 0.5 / count, 0.5 / (len(label) - count)).to(features)
+    features, label = torch.cat([yes, no]), torch.arange(len(yes) + len(no)) < len(yes)
+    balance = torch.where(label, 0.5 / len(yes), 0.5 / max(len(no), 1)).to(features)
     weight = torch.zeros_like(features[0])
     for iteration in range(15):
         chance = (features @ weight).sigmoid()
-        penalty = 0.1 / count**0.25 / (weight.abs() + (0.5 if iteration < 2 else 0.01))
+        penalty = lasso / (weight.abs() + (0.5 if iteration < 2 else 0.01))
         penalty[-1] = 1e-6
         curvature = features.T @ (features * (balance * chance * (1 - chance))[:, None]) + penalty.diag()
         weight -= torch.linalg.solve(curvature, features.T @ (balance * (chance - label.double())) + penalty * weight)

@@ -187,7 +187,7 @@ class Dynamics:
         self.move_unit = spread(moves, 20).masked_fill(still, 1e-9).float()
         self.low, self.high = (both.amin(0) - margin).float(), (both.amax(0) + margin).float()
 
-        self.alive, self.first = ~steps.terminated, steps.first
+        self.alive, self.first, self.episode = ~steps.terminated, steps.first, steps.episode
         usual = steps.reward[self.alive] if self.alive.any() else steps.reward
         varied = usual if usual.max() > usual.min() else pad(steps.reward, (0, int(steps.terminated.any())))
         self.level, self.unit = float(usual.mean()), float(spread(varied, 10))
