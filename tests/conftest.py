@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ import torchpvf as pvf
 
 torch.set_num_threads(1)  # the tests run in two processes
 os.environ.update(OMP_NUM_THREADS="1", SDL_VIDEODRIVER="dummy")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts with it ignored
 
 
 @pytest.fixture(scope="session")

@@ -256,6 +256,7 @@ class Imagining:
     candidates: int = 6  # late iterates that are compared on long rollouts, which see slow drifts
 
 
-SHAPED_SHARES = (0.05, 0.35)  # a rare reward is spread until its mean is this much higher: for the hill's peak, and for its foot
+# A rare reward is spread until its mean is this much higher: for the hill's peak, and for its foot.
+SHAPED_SHARES = (0.05, 0.35)
 NOVELTY_BINS, NOVELTY_PAIRS = 10, 64  # visits are counted on a grid of each of so many pairs of columns
 REWARDS_TO_EXPLOIT = 20  # rows with an informative reward after which the novelty bonus has fallen to a quarter

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -14,7 +15,7 @@ def test_farthest_points_on_a_line():
 def test_farthest_and_kmeans_cover_better_than_random(count):
     points, gaps = uniform(6_000, 2), {}
     for sampling in ("farthest", "kmeans", "random"):
-        landmarks = choose_landmarks(points, points, count, sampling)
+        landmarks = choose_landmarks(points, points, count, sampling, np.random.default_rng(0))
         assert len(landmarks.unique(dim=0)) == count
         gaps[sampling] = torch.cdist(points, landmarks).amin(1)
     assert gaps["farthest"].max() < 0.7 * gaps["random"].max()

@@ -26,7 +26,7 @@ class Dying(CartPoleEnv):
             self.marker.touch()
             time.sleep(0.5 * self.parent)
             os.kill(os.getppid() if self.parent else os.getpid(), self.sign)
-            time.sleep(300)
+            time.sleep(60)
         return super().step(action)
 
 

@@ -25,7 +25,7 @@ class Span:
 
     @staticmethod
     def of(basis: Basis, coordinates: Coordinates) -> "Span":
-        return (KernelSpan if type(basis) is KernelSpectralBasis else Span)(basis, coordinates)
+        return KernelSpan(basis, coordinates) if type(basis) is KernelSpectralBasis else Span(basis, coordinates)
 
     def use(self, weight: Tensor) -> None:
         """Set the functions that calling gives, and forget the states seen."""

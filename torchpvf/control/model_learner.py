@@ -110,7 +110,7 @@ class ModelLearner:
         ridge = Ridge(features, 1e-6 * penalty, features.new_full((len(features),), 1 / len(features)))
         bonus = torch.zeros_like(features[:, 0])
         if curiosity > 0.01:
-            bonus = bonuses.novelty(*(model.known(x) for x in (model.states, scale(states).float())), self.generator)
+            bonus = bonuses.novelty(model.known(model.states), model.known(scale(states).float()), self.generator)
             bonus = (bonus - bonus.mean()) * curiosity * (model.reward_range[1] - model.reward_range[0] or 1)
         smooth = Ridge(features, 1e-4 * penalty, ridge.weight, gram=ridge.gram).solve(bonus)
         weight = torch.cat([ridge.solve(start.float()), smooth[None]]).T

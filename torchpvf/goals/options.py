@@ -106,7 +106,7 @@ class Regions:
         return way
 
     def _towards(self, end: int) -> tuple[np.ndarray, np.ndarray]:
-        return dijkstra(self.steps.T, indices=end, return_predecessors=True)  # type: ignore[no-any-return]
+        return dijkstra(self.steps.T, indices=end, return_predecessors=True)
 
     def reach(self, goal: Any, dims: Any = None) -> LinearAgent:
         """As ``SpectralModel.reach``, but by the options. Only the goal's own region is planned in anew."""

@@ -9,6 +9,7 @@ import numpy as np
 from torchpvf import defaults
 from torchpvf.control import HEADS
 from torchpvf.control.agent import LinearAgent
+from torchpvf.control.head import Head
 from torchpvf.data.transitions import Transitions, column
 from torchpvf.goals.agents import make_agent
 from torchpvf.goals.world import World
@@ -28,7 +29,7 @@ def labels(reward: Reward, obs: np.ndarray, action: np.ndarray, next_obs: np.nda
 
 
 def solve(world: World, reward: Reward, gamma: float | None, seed: int) -> LinearAgent:
-    rows = world.kept()
+    rows: dict[str, Any] = world.kept()
     rewards = labels(reward, rows["obs"], rows["action"], rows["next_obs"])
     if not np.ptp(rewards) and not (rewards[0] and rows["terminated"].any()):
         raise ValueError(
@@ -37,7 +38,8 @@ def solve(world: World, reward: Reward, gamma: float | None, seed: int) -> Linea
     data = Transitions(**rows, reward=rewards, spaces=world.spaces)
     if _suits_cells(world, reward, rows, rewards):
         return _on_cells(world, data, defaults.GAMMA if gamma is None else gamma)
-    loop = RPI(None, data=data, head=HEADS[defaults.head_name(data.spaces)](gamma), seed=seed, device=world.device)
+    make_head: Callable[..., Head] = HEADS[defaults.head_name(data.spaces)]
+    loop = RPI(None, data=data, head=make_head(gamma), seed=seed, device=world.device)
     loop.learner.offline_rounds = min(loop.learner.offline_rounds, ROUNDS)
     while not loop.done:
         loop.step()

@@ -30,7 +30,7 @@ def working_dtype(device: torch.device) -> torch.dtype:
 @contextmanager
 def full_float32() -> Iterator[None]:
     """Make new tensors float32, and keep all the digits of their products on the CPU, whatever the caller has set."""
-    matmul = torch.backends.mkldnn.matmul
+    matmul = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
     dtype, precision = torch.get_default_dtype(), matmul.fp32_precision
     try:
         torch.set_default_dtype(torch.float32)

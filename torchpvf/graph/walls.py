@@ -133,7 +133,7 @@ def _bundles(segments: np.ndarray, ends: np.ndarray) -> np.ndarray:
         segments, ends: ``(2, cells, ENDS, 2)`` the chords, and the ends' numbers: even for starts, -1 for none.
     """
     start, step = (segments[0] - segments[0, :, :1]).astype(np.float32), (segments[1] - segments[0]).astype(np.float32)
-    normal = step[..., ::-1] * np.float32([1, -1])
+    normal = step[..., ::-1] * np.array([1, -1], np.float32)
     before = start @ normal.swapaxes(1, 2) - (normal * start).sum(2)[:, None]
     after = before + step @ normal.swapaxes(1, 2)
     splits = (before * after < 0) & (ends >= 0)[:, None] & (ends[:, None] // 2 != ends[..., None] // 2)

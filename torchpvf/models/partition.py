@@ -29,7 +29,7 @@ class Partition(NamedTuple):
 def partition(data: Transitions, factor: np.ndarray, count: int | None, rng: np.random.Generator) -> Partition:
     """``count`` evenly spread cells, in coordinates that are scaled by ``factor``."""
     states, source, target = data.index
-    points = ((states.double() - states.double().mean(0)) * torch.from_numpy(factor))[:, factor > 0]
+    points = ((states.double() - states.double().mean(0)) * torch.from_numpy(factor))[:, torch.from_numpy(factor > 0)]
     count = count or int(np.clip(len(data) // ROWS_A_CELL, 16, MOST_CELLS))
     numbered = torch.column_stack([points, torch.arange(len(points))])
     pool = candidate_pool(numbered, 25 * count, rng)[:, -1].long()
