@@ -9,44 +9,25 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import scipy.sparse as sp
 import torch
 from scipy.sparse.csgraph import dijkstra
 from stable_baselines3 import PPO
 
 import torchpvf as pvf
 from benchmarks import curves, harness, zoo
+from benchmarks.mazes import anywhere, relative_error, room_lattice
 from torchpvf.envs.grids import grid_world
-from torchpvf.envs.layouts import LAYOUTS, rooms_in_a_row
+from torchpvf.envs.layouts import rooms_in_a_row
 from torchpvf.envs.rooms import ContinuousRooms
 
 ROOMS, GAMMA, SIZE = "torchpvf/ContinuousRooms-v0", 0.99, 50
 
 
-def relative_error(features: Any, values: np.ndarray) -> float:
-    """The least-squares fit's root mean square error, over the values' standard deviation."""
-    features = np.asarray(features, float)
-    return float(np.std(features @ np.linalg.lstsq(features, values, rcond=None)[0] - values) / values.std())
-
-
-def anywhere(layout: str) -> str:
-    """The layout with every free cell as a start."""
-    return LAYOUTS[layout].replace("S", " ")
-
-
 def room_values(layout: str) -> tuple[np.ndarray, np.ndarray]:
     """Points on a fine lattice, and their optimal values without noise, from shortest paths."""
     rooms = ContinuousRooms(layout)
-    axes = [np.arange(low + 0.05, high, 0.1) for low, high in zip(rooms.low, rooms.high, strict=True)]
-    points = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
-    number = np.arange(points[..., 0].size).reshape(points.shape[:2])
-    points, pairs = (
-        points.reshape(-1, 2),
-        np.c_[[number[1:].ravel(), number[:-1].ravel()], [number[:, 1:].ravel(), number[:, :-1].ravel()]],
-    )
-    pairs = pairs[:, ~rooms.blocked(*points[pairs])]
-    graph = sp.csr_array((np.full(pairs.shape[1], 0.1 / rooms.step_size), tuple(pairs)), (len(points),) * 2)
-    steps = dijkstra(graph, directed=False, indices=np.flatnonzero(rooms.at_goal(points)), min_only=True)
+    points, graph = room_lattice(rooms)
+    steps = dijkstra(graph.T, indices=np.flatnonzero(rooms.at_goal(points)), min_only=True)
     return points, -(1 - GAMMA**steps) / (1 - GAMMA)
 
 

@@ -173,6 +173,10 @@ def room_trials(reach: Callable[[np.ndarray], Any], layout: str, count: int, see
     return np.array(results)
 
 
+def room_data(layout: str, steps: int, seed: int) -> pvf.Transitions:
+    return pvf.explore("torchpvf/ContinuousRooms-v0", steps, seed=seed, env_kwargs={"layout": anywhere(layout)})
+
+
 def anywhere(layout: str) -> str:
     """The layout with every free cell as a start."""
     return LAYOUTS[layout].replace("S", " ")
@@ -195,3 +199,9 @@ def coverage(gather: Callable[..., pvf.Transitions], steps: int, seed: int) -> n
     cells = ((gather(env, steps, seed=seed).next_obs.numpy() + 6) // 4).astype(int)
     first, free = np.unique(cells, axis=0, return_index=True)[1] + 1.0, (env.unwrapped.maze_map == 0).sum()
     return np.r_[np.sort(first), np.full(free - len(first), np.inf)]
+
+
+def relative_error(features: Any, values: np.ndarray) -> float:
+    """The least-squares fit's root mean square error, over the values' standard deviation."""
+    features = np.asarray(features, float)
+    return float(np.std(features @ np.linalg.lstsq(features, values, rcond=None)[0] - values) / values.std())

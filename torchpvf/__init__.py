@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from torchpvf.io import export_onnx, load, save
     from torchpvf.regression.values import fit_values
     from torchpvf.runner import train
-    from torchpvf.wrappers import FeatureObservation, PotentialShaping
+    from torchpvf.wrappers import FeatureObservation, OptionActions, PotentialShaping
 
 __version__ = "0.1.0"
 
@@ -55,6 +55,7 @@ __all__ = [
     "LinearAgent",
     "NeuralLaplacianBasis",
     "OneHotBasis",
+    "OptionActions",
     "PolynomialBasis",
     "PotentialShaping",
     "QLearningHead",
@@ -85,6 +86,7 @@ _HOMES = {  # of every name that is not a basis
     "FeatureObservation": "wrappers",
     "LSPIHead": "control.lspi",
     "LinearAgent": "control.agent",
+    "OptionActions": "wrappers",
     "PotentialShaping": "wrappers",
     "QLearningHead": "control.q_learning",
     "Round": "control.history",

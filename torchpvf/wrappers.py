@@ -1,5 +1,6 @@
-"""Gymnasium wrappers that bring a basis to agents in any framework."""
+"""Gymnasium wrappers that bring a basis or options to agents in any framework."""
 
+from collections.abc import Sequence
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
@@ -9,7 +10,9 @@ import torch
 from torchpvf.bases import Basis
 from torchpvf.bases.distance import distance_scales, walk_functions
 from torchpvf.data.layout import flatten, has_keys, layout_of, layout_width, leaves
-from torchpvf.options import Fraction, NonNegative, convert
+from torchpvf.data.spaces import Spaces
+from torchpvf.goals.options import Option
+from torchpvf.options import Count, Fraction, NonNegative, convert
 
 
 class _Encoder:
@@ -50,17 +53,20 @@ class FeatureObservation(gym.ObservationWrapper[np.ndarray, Any, Any], gym.utils
 
 
 class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Adds ``γ Φ(s') - Φ(s)`` to the reward, where ``Φ`` is minus the ``spectral_distance`` to a goal.
+    """Adds ``γ Φ(s') - Φ(s)`` to the reward, where ``Φ`` is minus a random walk's hitting time of a goal.
+
+    In the eigenfunctions that time is ``Σ (ψ(goal) - ψ(s)) ψ(goal) / λ``. With all of them, it has no other minimum.
 
     ``Φ`` is zero once the episode terminates, so the optimal policy is kept (Ng, Harada and Russell, 1999).
     The environment's own reward stays in ``info["unshaped_reward"]``.
 
     Args:
+        basis: A spectral basis, or a ``SpectralModel``.
         goal: An observation.
         gamma: The agent's discount. The guarantee needs the two to be equal.
         scale: ``-Φ`` at a typical distance from the goal, in units of reward. Much less than the default is
             drowned by a value network's initial noise.
-        time: As in ``spectral_distance``.
+        time: Use the diffusion distance of ``spectral_distance`` instead, at this time.
     """
 
     def __init__(
@@ -82,11 +88,17 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
             raise ValueError("goal is outside the states that the basis was fitted on; gather data that reaches it")
         scales = distance_scales(basis, time).cpu().numpy()
         self._goal = walk_functions(self._encode(goal))
-        typical = np.sqrt(scales[1:] ** 2 @ (1 + self._goal[1:] ** 2)) or 1.0  # features have unit mean square
-        self._scales = scales * convert("scale", scale, NonNegative) / typical
+        self._diffusion = time is not None
+        if self._diffusion:
+            typical = np.sqrt(scales[1:] ** 2 @ (1 + self._goal[1:] ** 2))  # features have unit mean square
+        else:
+            scales = scales**2 * self._goal
+            typical = scales[1:] @ self._goal[1:]  # and mean zero
+        self._scales = scales * convert("scale", scale, NonNegative) / (typical or 1.0)
 
     def potential(self, obs: Any) -> float:
-        return -float(np.linalg.norm((walk_functions(self._encode(obs)) - self._goal) * self._scales))
+        terms = (walk_functions(self._encode(obs)) - self._goal) * self._scales
+        return float(-np.linalg.norm(terms) if self._diffusion else terms.sum())
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
@@ -98,3 +110,55 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
         before, self._potential = self._potential, 0.0 if terminated else self.potential(obs)
         shaped = float(reward) + self.gamma * self._potential - before
         return obs, shaped, terminated, truncated, {**info, "unshaped_reward": reward}
+
+
+class OptionActions(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Offers options as extra Discrete actions, numbered after the environment's own.
+
+    An option runs for at least a step, and until it terminates or the episode ends. The rewards on the way are
+    summed, and ``info["num_steps"]`` says how many steps they took.
+
+    Args:
+        options: As from ``SpectralModel.eigenoptions`` or ``Regions.option``.
+        gamma: The discount within that sum.
+        max_steps: Of one option.
+    """
+
+    def __init__(
+        self, env: gym.Env[Any, Any], options: Sequence[Option], *, gamma: float = 1.0, max_steps: int = 100
+    ) -> None:
+        arguments = {"options": options, "gamma": gamma, "max_steps": max_steps}
+        gym.utils.RecordConstructorArgs.__init__(self, **arguments, _disable_deepcopy=True)
+        super().__init__(env)
+        if not isinstance(actions := env.action_space, gym.spaces.Discrete):
+            raise ValueError(f"options can be added to Discrete actions only, not to {actions}")
+        self.options, self._first = list(options), int(actions.start + actions.n)
+        for option in self.options:
+            option.spaces.require_fit(Spaces.of(env.observation_space, actions), "the option")
+        self.gamma, self.max_steps = convert("gamma", gamma, Fraction), convert("max_steps", max_steps, Count)
+        self.action_space = gym.spaces.Discrete(actions.n + len(self.options), start=actions.start)
+
+    def _seen(self, obs: Any, info: dict[str, Any]) -> dict[str, Any]:
+        self._obs, self._mask = obs, info.get("action_mask")
+        if self._mask is None:
+            return info
+        return {**info, "action_mask": np.pad(self._mask, (0, len(self.options)), constant_values=1)}
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self.env.reset(seed=seed, options=options)
+        return obs, self._seen(obs, info)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        option, total = self.options[action - self._first] if action >= self._first else None, 0.0
+        for count in range(self.max_steps):
+            if option is not None:
+                action = option.act(self._obs, None if self._mask is None else self._mask[self._known(option)])
+            obs, reward, terminated, truncated, info = self.env.step(action)
+            total, info = total + self.gamma**count * float(reward), self._seen(obs, info)
+            if option is None or terminated or truncated or option.terminates(obs):
+                break
+        return obs, total, terminated, truncated, {**info, "num_steps": count + 1}
+
+    def _known(self, option: Option) -> np.ndarray:
+        """The places in a mask of the option's own actions."""
+        return np.array(option.spaces.labels) - self._first + len(self._mask)  # type: ignore[arg-type]

@@ -16,6 +16,7 @@ from torchpvf.graph import sparse
 from torchpvf.graph.laplacian import OperatorLike, operator_of, smoothest, warn_of_parts
 from torchpvf.options import Count, Options, takes
 
+WEAKEST = 0.01  # the weight of an edge across a large change in reward
 COMPLETE = 4_096  # up to this many states, the default basis has a feature for each
 
 
@@ -23,7 +24,7 @@ class TabularOptions(Options):
     num_features: Count | None = None
     _: KW_ONLY
     operator: OperatorLike = "combinatorial"
-    weights: Literal["binary", "counts"] = "binary"
+    weights: Literal["binary", "counts", "reward"] = "binary"
 
 
 class TabularSpectralBasis(TableBasis, inferred=False):
@@ -36,7 +37,8 @@ class TabularSpectralBasis(TableBasis, inferred=False):
         num_features: The output width. By default one for each state, which can express any value
             function; past 4,096 states, 256.
         operator: The Laplacian. ``"directed"`` is Chung's, which keeps each edge's direction.
-        weights: For ``fit``: 1 for every observed move, or the number of times it was observed.
+        weights: For ``fit``: 1 for every observed move, or the number of times it was observed. Or
+            ``"reward"``: weaker where the reward for entering a state changes, so that features can be sharp there.
 
     Attributes:
         states: ``(n, width)``, ascending.
@@ -110,7 +112,10 @@ class TabularSpectralBasis(TableBasis, inferred=False):
         matrix = sp.csr_array((np.ones(len(ends[0])), ends), shape=(len(states), len(states)))
         if not operator_of(self.options.operator).directed:
             matrix = matrix + matrix.T
-        self._solve(sample._replace(states=states), matrix.sign() if self.options.weights == "binary" else matrix)
+        matrix = matrix if self.options.weights == "counts" else matrix.sign()
+        if self.options.weights == "reward":
+            matrix = _by_reward(matrix, place[target].numpy(), sample.moves("weights").reward.numpy())
+        self._solve(sample._replace(states=states), matrix)
         return self
 
     def _solve(self, sample: Sample, matrix: sp.csr_array) -> None:
@@ -140,3 +145,13 @@ class TabularSpectralBasis(TableBasis, inferred=False):
 
     def forward(self, obs: Tensor) -> Tensor:
         return self.table.index_select(0, self._lookup(obs))
+
+
+def _by_reward(matrix: sp.csr_array, entered: np.ndarray, reward: np.ndarray) -> sp.csr_array:
+    """Weaken each edge by the difference in its two states' mean rewards, against the usual one along an edge."""
+    counts = np.bincount(entered, minlength=matrix.shape[0])
+    means = np.where(counts > 0, np.bincount(entered, reward, len(counts)) / counts.clip(1), np.median(reward))
+    edges = matrix.tocoo()
+    squares = np.square(means[edges.row] - means[edges.col])
+    usual = squares.sum() / max(len(squares), 1) + 1e-12 * np.square(reward).mean() + 1e-300
+    return sp.csr_array((np.exp(-squares / usual / 2).clip(WEAKEST), edges.coords), matrix.shape)

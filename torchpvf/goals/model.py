@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from torchpvf import defaults
 from torchpvf.control.agent import LinearAgent
 from torchpvf.goals import options, reaching, solving
 from torchpvf.goals.world import ModelOptions, World
@@ -50,14 +51,14 @@ class SpectralModel(World):
         steps = reaching.plan(self, target.left)
         return reaching.head_for(self, target, steps, reaching.descent(self, steps, target.left))
 
-    def solve(self, reward: solving.Reward, *, gamma: float | None = None) -> LinearAgent:
+    def solve(self, reward: solving.Reward, *, gamma: float = defaults.GAMMA) -> LinearAgent:
         """An agent for any reward, with no new steps. Episodes end where they did in the data.
 
         Args:
             reward: From NumPy batches ``obs`` ``(N, width)``, ``action`` and ``next_obs``, to ``(N,)`` rewards.
-            gamma: The discount. By default 0.99.
+            gamma: The discount.
         """
-        return solving.solve(self, reward, convert("gamma", gamma, Discount | None), self.options.seed)
+        return solving.solve(self, reward, convert("gamma", gamma, Discount), self.options.seed)
 
     def eigenoptions(self, count: int) -> list[options.Option]:
         """Options that climb and descend the smoothest eigenfunctions (Machado, Bellemare and Bowling, 2017)."""

@@ -46,10 +46,9 @@ class Goal:
         self.left, self.offsets = np.full(size, np.inf), None
         if not gap:
             self.left[misses == misses.min()] = 0
-        elif len(twins) < np.count_nonzero(motion.factor):  # every cell whose landmark is about as near as can be
-            self.left[misses[:size] <= misses[:size].min() + gap / 2] = 0
-        elif not len(motion.stride):
-            self.left[homes[misses.argmin()]] = 0
+        elif len(twins) < np.count_nonzero(motion.factor) or not len(motion.stride):
+            cells = homes[misses <= miss + gap / 4]  # all that hold a state about as near as can be
+            self.left[cells] = misses[cells] / world.facts["step"]
         else:
             around = world.table[homes[misses.argmin()]].numpy(force=True).round().astype(int)
             around = around[(around < size) & ((misses[around] < miss + NEAR * gap) | (around == around[0]))]

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,16 @@ import numpy as np
 from torchpvf import defaults
 from torchpvf.control import HEADS
 from torchpvf.control.agent import LinearAgent
-from torchpvf.control.head import Head
 from torchpvf.data.transitions import Transitions, column
 from torchpvf.goals.agents import make_agent
+from torchpvf.goals.rehearsal import rehearse
 from torchpvf.goals.world import World
+from torchpvf.models import replay
 from torchpvf.rpi import RPI
 
 Reward = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
 
 OF_PLACE = 0.2  # of a reward's variance: if no more is due to all else, it is a function of the place
-ROUNDS = 4  # of the learner, for states that the cells do not resolve
 
 
 def labels(reward: Reward, obs: np.ndarray, action: np.ndarray, next_obs: np.ndarray) -> np.ndarray:
@@ -28,8 +29,9 @@ def labels(reward: Reward, obs: np.ndarray, action: np.ndarray, next_obs: np.nda
     return column("the reward function's result", values, len(obs)).astype(float)
 
 
-def solve(world: World, reward: Reward, gamma: float | None, seed: int) -> LinearAgent:
-    rows: dict[str, Any] = world.kept()
+def solve(world: World, reward: Reward, gamma: float, seed: int) -> LinearAgent:
+    """On the cells where they suffice. Else by training: in a learned model or, with Box actions, on the rows."""
+    rows = world.kept()
     rewards = labels(reward, rows["obs"], rows["action"], rows["next_obs"])
     if not np.ptp(rewards) and not (rewards[0] and rows["terminated"].any()):
         raise ValueError(
@@ -37,10 +39,11 @@ def solve(world: World, reward: Reward, gamma: float | None, seed: int) -> Linea
         )
     data = Transitions(**rows, reward=rewards, spaces=world.spaces)
     if _suits_cells(world, reward, rows, rewards):
-        return _on_cells(world, data, defaults.GAMMA if gamma is None else gamma)
-    make_head: Callable[..., Head] = HEADS[defaults.head_name(data.spaces)]
-    loop = RPI(None, data=data, head=make_head(gamma), seed=seed, device=world.device)
-    loop.learner.offline_rounds = min(loop.learner.offline_rounds, ROUNDS)
+        return _on_cells(world, reward, data, gamma)
+    if world.motion.drifts and not data.spaces.continuous:
+        return rehearse(data, partial(labels, reward), gamma, seed, world.device)
+    kind: Any = HEADS[defaults.head_name(data.spaces)]
+    loop = RPI(None, data=data, head=kind(gamma), seed=seed, device=world.device)
     while not loop.done:
         loop.step()
     for note in loop.notes():
@@ -49,20 +52,20 @@ def solve(world: World, reward: Reward, gamma: float | None, seed: int) -> Linea
 
 
 def _suits_cells(world: World, reward: Reward, rows: dict[str, np.ndarray], rewards: np.ndarray) -> bool:
-    """In a table, always. Else if the controls set the direction, and the cells tell all that the reward is of."""
+    """In a table, always. Else if they are fine enough, and tell all that the reward is a function of."""
     if not world.facts["gap"]:
         return not world.spaces.continuous
-    if world.coarse or not len(world.motion.stride):
+    if world.coarse:
         return False
     other, unplaced = np.random.default_rng(0).permutation(len(rewards)), world.motion.scale == 0
     before, after = (np.where(unplaced, rows[name][other], rows[name]) for name in ("obs", "next_obs"))
     trials = [(before, rows["action"], after)]
-    if len(world.headings):
+    if (world.spaces.continuous and not world.motion.drifts) or len(world.headings):  # choices are then not actions
         trials = [(place, rows["action"][other], place) for place in (before, after)]
     return any(np.var(labels(reward, *trial) - rewards) <= 2 * OF_PLACE * rewards.var() for trial in trials)
 
 
-def _on_cells(world: World, data: Transitions, gamma: float) -> LinearAgent:
+def _on_cells(world: World, reward: Reward, data: Transitions, gamma: float) -> LinearAgent:
     """Policy iteration on the cells."""
     tried, counts, rewards = world.chain.tried, world.counts.numpy(force=True), data.reward.numpy()
     cell, size = world.nearest(data.obs.numpy())[0], world.chain.size
@@ -73,10 +76,25 @@ def _on_cells(world: World, data: Transitions, gamma: float) -> LinearAgent:
         return np.where(total > 0, np.bincount(group, counts * values, count) / total.clip(1e-300), prior)
 
     mean = np.broadcast_to(means(cell, size, rewards, worst), tried.shape)
-    if not len(world.headings):
+    if world.motion.drifts:
+        mean = _replayed_rewards(world, reward, data)
+    elif not data.spaces.continuous and not len(world.headings):
         mean = means(data.action_index.numpy() * size + cell, tried.size, rewards, mean.ravel()).reshape(tried.shape)
     values = world.chain.optimal(mean, gamma, worst / (1 - gamma))
     wanted = world.ascent(gamma * values, 0 * values, mean)
     if len(world.headings):  # at a summit the way back to its landmark is all that is left
         wanted[values >= np.append(values, -np.inf)[world.table.numpy(force=True).round().astype(int)].max(1)] = 0
     return make_agent(world, world.spaces, world.steering(wanted), values, gamma)
+
+
+def _replayed_rewards(world: World, reward: Reward, data: Transitions) -> np.ndarray:
+    """``(u, m)`` the mean reward of each choice's steps."""
+    rows, spaces, shape = world.replayed_rows(), data.spaces, world.chain.tried.shape
+    if not spaces.continuous:
+        return np.asarray(rows @ data.reward.numpy()).reshape(shape)
+    (low, high), kept, size = spaces.extent, world.kept(), shape[1]
+    means = np.zeros(shape)
+    for choice, level in enumerate(replay.levels(spaces.action_dim)):
+        action = np.broadcast_to(low + (high - low) * (level + 1) / 2, kept["action"].shape)
+        means[choice] = rows[choice * size :][:size] @ labels(reward, kept["obs"], action, kept["next_obs"])
+    return means

@@ -18,7 +18,7 @@ from torchpvf.data.transitions import Transitions
 from torchpvf.goals.agents import Steering
 from torchpvf.graph import sparse
 from torchpvf.graph.laplacian import Spectrum, smoothest
-from torchpvf.models import outcomes, partition
+from torchpvf.models import outcomes, partition, replay
 from torchpvf.models.chain import Chain
 from torchpvf.models.motion import Motion
 from torchpvf.models.outcomes import Steps
@@ -30,7 +30,7 @@ ANCHORS = 100_000
 NEAR = 1.6  # gaps between landmarks: from this close an agent heads straight for its goal
 PULL = 3.0  # gaps: from this far off, the way back to the data weighs as much as the way on
 SAFE = 0.97  # of an action's bounds, which a tanh cannot reach
-COARSE = 0.4  # the gap between landmarks, over their spread, past which cells are too few to steer by
+COARSE = 0.4  # the gap over the landmarks' spread (if they drift, in any column) past which cells are too few
 STALL = 3.0  # a move that a wall stopped counts as this many in the wrong direction, since it may be repeated forever
 KEPT = ("obs", "action", "next_obs", "terminated", "truncated")
 
@@ -48,6 +48,7 @@ class World(CellBasis):
     Attributes:
         moves, effects, edges: Sparse matrices, as ``(3, entries)`` rows, columns and values. They are the ``chain``;
             what each control does to the cells' weights in the blend; and the flow between cells.
+        replayed: Another, if the state drifts: the share of each kept row in each choice's steps.
         stalls: ``(m, actions)``, the share of each enumerated action's steps that moved nothing.
         starts, visits: ``(m,)``, the episodes that began in each cell, and the steps from or to it.
         counts: How many steps of the data each of the kept rows stands for.
@@ -59,6 +60,7 @@ class World(CellBasis):
     moves: Tensor
     effects: Tensor
     edges: Tensor
+    replayed: Tensor
     headings: Tensor
     stalls: Tensor
     starts: Tensor
@@ -67,7 +69,7 @@ class World(CellBasis):
 
     def __init__(self, options: ModelOptions) -> None:
         own = ("eigenvalues", "norms", "moves", "effects", "edges", "headings", "stalls", "starts", "visits", "counts")
-        super().__init__(*own, *(f"kept_{name}" for name in KEPT))
+        super().__init__(*own, "replayed", *(f"kept_{name}" for name in KEPT))
         self.options = options
         limits.FEATURES.check(options.num_features or 0)
         limits.DENSE_NODES.check(options.num_landmarks or 0)
@@ -99,35 +101,26 @@ class World(CellBasis):
         else:
             some = data[rng.integers(len(data), size=MOTION_ROWS)] if len(data) > MOTION_ROWS else data
             motion = Motion.fit(some)
-            points, chosen, cell, gap, apart = partition.partition(data, motion.factor, self.options.num_landmarks, rng)
+            data = data.sample(KEPT_ROWS if motion.drifts else None, rng)
+            states, first, second = data.index
+            points, chosen, cell, gap, apart = partition.partition(data, motion, self.options.num_landmarks, rng)
         size, source, target = len(chosen), cell[first].numpy(), cell[second].numpy()
-        steps = Steps(
-            points[first].numpy(),
-            points[second].numpy(),
-            source,
-            target,
-            data.terminated.numpy(),
-            points[chosen].numpy(),
-            gap,
-            apart,
-        )
+        before, after, centers = (points[rows].numpy() for rows in (first, second, chosen))
+        steps = Steps(before, after, source, target, data.terminated.numpy(), centers, gap, apart, motion.drifts)
         table = partition.neighbors(points[chosen], steps.links, gap) if gap else torch.arange(size)[:, None]
-        moves, effects, headings, stalls = _dynamics(data, motion, steps, table)
+        tables = _dynamics(data, motion, steps, table)
         edges = steps.flows(steps.weight)
         spectrum, parts = self._spectrum(edges)
         anchors = torch.cat([chosen, torch.arange(0, 0 if is_table else len(states), -(-len(states) // ANCHORS))])
-        kept, counts = _distinct(data) if is_table else (data.sample(KEPT_ROWS, rng), np.ones(1))
+        kept, counts = (
+            _distinct(data) if is_table else (data if motion.drifts else data.sample(KEPT_ROWS, rng), np.ones(1))
+        )
         begins = np.unique(data.episode.numpy(), return_index=True)[1]
         facts = {"obs_shape": data.spaces.obs_shape, "layout": data.spaces.layout, "spaces": data.spaces.to_dict()}
-        facts |= {"motion": {name: array.tolist() for name, array in asdict(motion).items()}}
+        facts |= {"motion": {name: np.asarray(value).tolist() for name, value in asdict(motion).items()}, "gap": gap}
+        facts |= {"step": float(steps.lengths[~steps.jumped].mean()), "choices": tables["moves"].shape[0] // size}
         self._store(
-            {
-                **facts,
-                "gap": gap,
-                "num_parts": parts,
-                "step": float(steps.lengths[~steps.jumped].mean()),
-                "choices": moves.shape[0] // size,
-            },
+            {**facts, "num_parts": parts},
             center=states.double().mean(0),
             factor=torch.from_numpy(motion.factor),
             landmarks=states[chosen],
@@ -139,9 +132,7 @@ class World(CellBasis):
             eigenvalues=spectrum.values,
             norms=spectrum.norms,
             roughness=rank_roughness(len(spectrum.values)),
-            **{name: _entries(matrix) for name, matrix in {"moves": moves, "effects": effects, "edges": edges}.items()},
-            headings=torch.from_numpy(headings),
-            stalls=torch.from_numpy(stalls),
+            **{name: _entries(matrix) for name, matrix in {**tables, "edges": edges}.items()},
             starts=torch.from_numpy(np.bincount(source[begins], minlength=size)),
             visits=torch.from_numpy(np.bincount(np.r_[source, target], minlength=size) / 2),
             counts=torch.from_numpy(counts).expand(len(kept)),
@@ -170,16 +161,16 @@ class World(CellBasis):
         super()._restore()
         size, facts = len(self.landmarks), self.facts
         self._spaces = Spaces(**facts["spaces"])
-        whole = {"twin", "rates"}
-        self.motion = Motion(**{k: np.array(v, int if k in whole else float) for k, v in facts["motion"].items()})
+        self.motion = Motion.from_lists(facts["motion"])
         self.chain = Chain(_matrix(self.moves, facts["choices"] * size, 2 * size))
         self._effects, self.flow = _matrix(self.effects, self.stalls.numel(), 2 * size), _matrix(self.edges, size, size)
         likely = sp.coo_array(self.chain.moves > 2 * outcomes.BACKWARDS)
         self.routes = self.flow + sp.csr_array(
             (1.0 * likely.data, (likely.row % size, likely.col % size)), (size, size)
         )
-        self.radius = float(self.embed(self.landmarks).var(0).sum().sqrt())
-        self.coarse = facts["gap"] > COARSE * self.radius
+        spreads = self.embed(self.landmarks).std(0)
+        self.radius = float(spreads.norm())
+        self.coarse = facts["gap"] > COARSE * (float(spreads.min()) if self.motion.drifts else self.radius)
         self.nearest(self._arrays[0][None])  # builds the tree now rather than for the first goal
 
     def locate(self, obs: Any) -> Any:
@@ -187,11 +178,14 @@ class World(CellBasis):
         rows, lead = self.spaces.rows(obs)
         return self.nearest(rows)[0].reshape(lead)
 
-    def kept(self) -> dict[str, np.ndarray]:
+    def kept(self) -> dict[str, Any]:
         """The rows that ``solve`` labels, as arguments of ``Transitions``."""
         arrays = {name: getattr(self, f"kept_{name}").numpy(force=True).copy() for name in KEPT}
         names = ("obs", "next_obs") * self.spaces.discrete + ("action",) * self.spaces.action_dtype.count("int")
         return arrays | {name: arrays[name].round().astype(np.int64) for name in names}
+
+    def replayed_rows(self) -> sp.csr_array:
+        return _matrix(self.replayed, self.chain.tried.size, len(self.counts))
 
     def ascent(self, values: np.ndarray, at_end: np.ndarray, reward: np.ndarray | float = 0.0) -> np.ndarray:
         """``(m, controls)``: how much each control raises the cells' ``values``, plus its ``reward``.
@@ -201,22 +195,32 @@ class World(CellBasis):
         if not (self.facts["gap"] or self.spaces.continuous):
             q = np.where(self.chain.tried, reward + self.chain.expected(values, at_end), np.nan)
             return np.nan_to_num(q, nan=np.nanmin(q) - 1).T
+        if self.motion.drifts:
+            return self._best_choices(reward + self.chain.expected(values, at_end))
         if len(self.headings):  # towards the better neighbours, so never off the data
             q, tried = self.chain.expected(values, at_end), self.chain.tried
-            rise = ((q - (q * tried).sum(0) / tried.sum(0).clip(1)) * tried).clip(0) + 1e-12 * (
-                tried.sum(0) == 1
-            ) * tried
+            count = tried.sum(0)
+            rise = (q - (q * tried).sum(0) / count.clip(1)).clip(1e-12 * (count == 1)) * tried
             weights = np.square(rise / rise.max(0).clip(1e-300))
             gains = np.einsum("um,umc->mc", weights, self.headings.numpy(force=True).reshape(*q.shape, -1))
             return np.asarray(gains / abs(gains).max(1, keepdims=True).clip(1e-300))
         gains = (reward + (self._effects @ np.r_[values, at_end]).reshape(-1, len(values))).T
-        if self.spaces.continuous or len(self.motion.rates):
+        if self.spaces.continuous:
             return np.asarray(gains / abs(gains).max(1, keepdims=True).clip(1e-300))
         tried = self.chain.tried.T
         gains = np.where(tried, gains, np.where(tried, gains, gains.max()).min(1, keepdims=True) - 1e-9)
         gains = gains - gains.max(1, keepdims=True)
         spread = -gains.min(1, keepdims=True)  # no cell may outweigh its neighbours in the blend, as a cliff's would
         return np.asarray((gains / spread.clip(1e-300) - STALL / 2 * self.stalls.numpy(force=True)) * np.median(spread))
+
+    def _best_choices(self, q: np.ndarray) -> np.ndarray:
+        """As ``ascent``, from the values ``(u, m)`` of replayed choices."""
+        tried = self.chain.tried
+        q = np.where(tried, q, np.where(tried, q, q.max()).min(0) - 1e-9 * np.ptp(q))
+        if self.spaces.continuous:
+            return replay.levels(self.spaces.action_dim)[q.argmax(0)] * (np.ptp(q, axis=0) > 0)[:, None]
+        spread = np.ptp(q, axis=0)  # a cell beside a cliff counts for more in the blend, but not for all
+        return np.asarray(((q - q.max(0)) * np.sqrt(np.median(spread) / spread.clip(1e-300))).T)
 
     def steering(self, wanted: np.ndarray) -> Steering:
         """Where the controls set the direction, a state is also drawn to its cells' landmarks, and so to the data."""
@@ -234,15 +238,20 @@ class World(CellBasis):
         return np.asarray(inverse / (abs(inverse).max() * PULL * self.facts["gap"]))
 
 
-def _dynamics(data: Transitions, motion: Motion, steps: Steps, table: Tensor) -> tuple[Any, ...]:
-    """A ``World``'s ``moves``, ``effects``, ``headings`` and ``stalls``."""
-    size, spaces, nothing = steps.size, data.spaces, sp.csr_array((0, 2 * steps.size))
+def _dynamics(data: Transitions, motion: Motion, steps: Steps, table: Tensor) -> dict[str, Any]:
+    """A ``World``'s matrices of what the actions do. Those that this kind of motion has no use for are empty."""
+    size, spaces, nothing = steps.size, data.spaces, sp.csr_array((0, 0))
+    unused = {"effects": nothing, "replayed": nothing, "headings": np.zeros((0, 0)), "stalls": np.zeros((size, 0))}
+    if motion.drifts:
+        held = replay.levels(spaces.action_dim) if spaces.continuous else np.eye(len(spaces.labels))
+        moves, rows = replay.replayed_moves(steps, motion.controls(data), held, table, named=not spaces.continuous)
+        return {**unused, "moves": moves, "replayed": rows}
     if not (spaces.continuous or len(motion.rates)):
         action = data.action_index.numpy()
         choices = outcomes.enumerated_choices(steps.source, size, action, len(spaces.labels))
     elif len(motion.stride):
         moves, headings = outcomes.steered_moves(steps, motion.controls(data), motion.stride)
-        return moves, nothing, headings, np.zeros((size, 0))
+        return {**unused, "moves": moves, "headings": headings}
     else:
         choices = outcomes.continuous_choices(steps, motion.controls(data))
     ends = (steps.before, steps.source), (steps.after, steps.target)
@@ -253,7 +262,7 @@ def _dynamics(data: Transitions, motion: Motion, steps: Steps, table: Tensor) ->
     )
     effects = sp.hstack([effects, choices.levers @ steps.arrivals[:, size:]])
     stalls = (choices.levers @ (steps.lengths == 0)).reshape(-1, size).T
-    return outcomes.counted_moves(steps, choices), effects, np.zeros((0, 0)), stalls
+    return {**unused, "moves": outcomes.counted_moves(steps, choices), "effects": effects, "stalls": stalls}
 
 
 def _distinct(data: Transitions) -> tuple[Transitions, np.ndarray]:
@@ -262,7 +271,9 @@ def _distinct(data: Transitions) -> tuple[Transitions, np.ndarray]:
     return data[first], np.bincount(number)
 
 
-def _entries(matrix: sp.sparray) -> Tensor:
+def _entries(matrix: Any) -> Tensor:
+    if isinstance(matrix, np.ndarray):
+        return torch.from_numpy(matrix)
     matrix = matrix.tocoo()
     return torch.from_numpy(np.stack([*matrix.coords, matrix.data]))
 

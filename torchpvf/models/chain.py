@@ -45,7 +45,8 @@ class Chain:
         shape = self.size, policy.size
         walk = sp.csr_array((policy[choice, cell], (cell, choice * self.size + cell)), shape) @ self._onward
         # Without pivoting no terms cancel, so even the tiny values far from a goal keep all their digits.
-        factor = splu(sp.csc_array(sp.eye_array(self.size) - gamma * walk), "MMD_AT_PLUS_A", diag_pivot_thresh=0)
+        system = sp.csc_array(sp.eye_array(self.size) - gamma * walk)
+        factor = splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
         return np.asarray(factor.solve(np.where(policy.any(0), (policy * reward).sum(0), rest)))
 
     def greedy(self, q: np.ndarray) -> np.ndarray:
@@ -76,10 +77,8 @@ class Chain:
         gamma, prize = np.exp(-1 / HORIZON), np.exp(-goal / HORIZON)
         going, reward = np.isinf(goal) & (True if within is None else within), gamma * self.expected(0 * prize, prize)
         downhill = self.greedy(self.expected(potential.max() - potential, prize * np.ptp(potential)))
-        policy, steps = (
-            GREED * downhill + (1 - GREED) * self.tried / self.tried.sum(0).clip(1),
-            np.full(self.size, np.inf),
-        )
+        policy = GREED * downhill + (1 - GREED) * self.tried / self.tried.sum(0).clip(1)
+        steps = np.full(self.size, np.inf)
         for _ in range(MOST_ROUNDS):
             worth, before = self.evaluate(policy * going, reward, gamma, prize), steps
             with np.errstate(divide="ignore"):

@@ -1,8 +1,10 @@
 """Which columns of a state say where it is, and how directly the actions move them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from torchpvf.data.transitions import Transitions
 
@@ -12,6 +14,7 @@ APART = 1e4  # steps: the distance between modes that never change
 RATE = 0.9  # the correlation with another column's change that makes a column its rate
 OBEYS = 0.1  # the median miss of a linear model, as a share of the actions' effect, up to which it is the truth
 DIRECT = 0.5  # the same, up to which the controls set the direction of a move
+DRIFT = 0.4  # the same between neighbouring states' moves, as a share of that between any two, up to which they flow
 FAST = 0.998  # the quantile of the data's speeds at which an agent travels
 
 
@@ -29,6 +32,7 @@ class Motion:
         speed, push: ``(rates,)`` their usual greatest size, and ``(actions, rates)`` what the actions add to them.
         stride: ``(controls, d)``, the move that each control makes in the graph's coordinates. It is empty if the
             controls, which are the rates or else the actions, do not set the direction of a move.
+        drifts: Whether they do not because the state moves on by itself, as a pendulum's does.
     """
 
     scale: np.ndarray
@@ -37,6 +41,7 @@ class Motion:
     speed: np.ndarray
     push: np.ndarray
     stride: np.ndarray
+    drifts: bool = False
 
     @property
     def factor(self) -> np.ndarray:
@@ -48,11 +53,17 @@ class Motion:
         return data.next_obs.numpy()[:, self.rates] / self.speed if len(self.rates) else _action_features(data)
 
     @classmethod
+    def from_lists(cls, saved: dict[str, Any]) -> "Motion":
+        kinds = {"twin": int, "rates": int}
+        arrays = {name: np.array(value, kinds.get(name, float)) for name, value in saved.items() if name != "drifts"}
+        return cls(**arrays, drifts=saved["drifts"])
+
+    @classmethod
     def of_table(cls, width: int) -> "Motion":
         return cls(np.ones(width), np.arange(width), np.zeros(0, int), np.zeros(0), np.zeros(0), np.zeros(0))
 
     @classmethod
-    def fit(cls, data: Transitions) -> "Motion":
+    def fit(cls, data: Transitions, *, free_rates: bool = True) -> "Motion":
         obs, action, next_obs = data.obs.double().numpy(), _action_features(data), data.next_obs.double().numpy()
         change = next_obs - obs
         step, spread = abs(change).mean(0), obs.std(0)
@@ -65,7 +76,7 @@ class Motion:
         own = moving & (twin == np.arange(len(twin)))
 
         drives = (abs(_correlations(next_obs, change)) > RATE) & own[:, None] & own & ~np.eye(len(own), dtype=bool)
-        rates, push = np.flatnonzero(drives.any(1)), np.zeros(0)
+        rates, push = np.flatnonzero(drives.any(1) & free_rates), np.zeros(0)
         if len(rates):
             weight, miss = _robust_fit(np.c_[action, obs[:, rates]], change[:, rates])
             push = weight[: action.shape[1]]
@@ -79,8 +90,25 @@ class Motion:
         controls = next_obs[:, rates] / speed if len(rates) else action
         graph = (scale > 0) & (twin == np.arange(len(twin)))
         stride, miss = _robust_fit(controls, (change * scale)[:, graph])
-        direct = (miss <= DIRECT * (controls @ stride).std(0))[own[graph]].all()
-        return cls(scale, twin, rates, speed, push, stride if direct else np.zeros(0))
+        if (miss <= DIRECT * (controls @ stride).std(0))[own[graph]].all():
+            return cls(scale, twin, rates, speed, push, stride)
+        if len(rates):
+            return cls.fit(data, free_rates=False)
+        drifts = _flows((obs * scale)[:, graph], (change * scale)[:, graph] - controls @ stride)
+        return cls(scale, twin, rates, speed, push, np.zeros(0), drifts)
+
+
+def _flows(points: np.ndarray, moves: np.ndarray) -> bool:
+    """Whether some column of ``moves`` is much the same at neighbouring ``points``, a few steps of the data apart."""
+    rows = np.flatnonzero(np.diff(points, axis=0).any(1))[::5]  # so that a held action does not pass for a flow
+    if len(rows) < 2:
+        return False
+    some = rows[:: -(-len(rows) // 500)]
+    beside = rows[cKDTree(points[rows]).query(points[some], 2)[1][:, 1]]
+    near, far = (
+        np.median(abs(moves[some] - moves[other]), axis=0) for other in (beside, np.roll(some, len(some) // 3))
+    )
+    return bool((near < DRIFT * far).any())
 
 
 def _action_features(data: Transitions) -> np.ndarray:

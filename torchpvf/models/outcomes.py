@@ -30,6 +30,7 @@ class Steps:
         points: ``(m, d)``, the landmarks.
         gap: The usual distance between neighbouring landmarks; zero if each state is a cell.
         apart: ``(m, m)``, whether a wall parts two cells, if that is known.
+        drifts: As in ``Motion``. Such states have no walls, but their trails seldom meet.
     """
 
     before: np.ndarray
@@ -40,10 +41,11 @@ class Steps:
     points: np.ndarray
     gap: float
     apart: np.ndarray | None
+    drifts: bool = False
 
     def __post_init__(self) -> None:
         """Endings that most who come to the same place escape, as at goals that move, are no part of the world."""
-        if self.gap and self.ended.any():
+        if self.gap and self.ended.any() and not self.drifts:
             entries = np.bincount(self.target[self.ended | (self.source != self.target)])
             places = self.target[self.ended]
             self.ended = self.ended & (np.median(np.bincount(places)[places] / entries[places]) >= FATAL)
@@ -64,7 +66,7 @@ class Steps:
     @cached_property
     def weight(self) -> np.ndarray:
         """Of each row. Doubted is a step through a wall, or a rare one between cells that no busy route joins."""
-        if not self.gap:
+        if not self.gap or self.drifts:
             return np.ones(len(self.source))
         counts = self.flows(1.0).tocoo()
         busy = (counts.sum(0) + counts.sum(1)) / 2
@@ -95,10 +97,10 @@ class Steps:
         Thin data leaves gaps between its trails. Near cells count as joined by one step unless near cells are parted
         even where the data is thick, as by thin walls.
         """
-        links, (a, b) = (
-            self.walked + self.walked.T,
-            cKDTree(self.points).query_pairs(BESIDE * self.gap, output_type="ndarray").T,
-        )
+        links = self.walked + self.walked.T
+        a, b = cKDTree(self.points).query_pairs(BESIDE * self.gap, output_type="ndarray").T
+        if self.drifts:
+            return sp.csr_array((np.ones(2 * len(a)), (np.r_[a, b], np.r_[b, a])), links.shape)
         traffic, (i, j) = links.sum(1), links.nonzero()
         roads = sp.csr_array((np.linalg.norm(self.points[i] - self.points[j], axis=1), (i, j)), links.shape)
         busy = np.minimum(traffic[a], traffic[b]) >= np.median(traffic)
@@ -118,11 +120,8 @@ class Steps:
     @cached_property
     def arrivals(self) -> sp.csr_array:
         """``(N, 2m)`` where each row led, as in a ``Chain``. One lucky jump must not pass for a safe way."""
-        rows, columns, jumps = (
-            np.arange(len(self.source)),
-            self.target + self.size * self.ended,
-            self.jumped.nonzero()[0],
-        )
+        rows, jumps = np.arange(len(self.source)), self.jumped.nonzero()[0]
+        columns = self.target + self.size * self.ended
         places = rows[~self.jumped], columns[~self.jumped]
         stays = sp.csr_array((1 - self.weight, (rows, self.source)), (len(rows), 2 * self.size))
         if len(jumps):

@@ -13,8 +13,10 @@ from torchpvf.graph.landmarks import candidate_pool, farthest_points
 from torchpvf.graph.moves import CHOICES
 from torchpvf.graph.neighbors import Locator
 from torchpvf.graph.walls import cells_by_side
+from torchpvf.models.motion import Motion
 
 ROWS_A_CELL, MOST_CELLS = 50, 2_000  # enough to see each action a few times; few enough to plan in milliseconds
+REPLAYED_ROWS = 10  # a cell needs fewer where its moves are replayed rather than counted
 NEIGHBORS = 8  # cells in a blend
 
 
@@ -26,21 +28,19 @@ class Partition(NamedTuple):
     apart: np.ndarray | None  # (m, m), whether a wall parts two cells
 
 
-def partition(data: Transitions, factor: np.ndarray, count: int | None, rng: np.random.Generator) -> Partition:
-    """``count`` evenly spread cells, in coordinates that are scaled by ``factor``."""
-    states, source, target = data.index
-    points = ((states.double() - states.double().mean(0)) * torch.from_numpy(factor))[:, torch.from_numpy(factor > 0)]
-    count = count or int(np.clip(len(data) // ROWS_A_CELL, 16, MOST_CELLS))
+def partition(data: Transitions, motion: Motion, count: int | None, rng: np.random.Generator) -> Partition:
+    """``count`` evenly spread cells, in the graph's coordinates."""
+    (states, source, target), factor = data.index, torch.from_numpy(motion.factor)
+    points = ((states.double() - states.double().mean(0)) * factor)[:, factor > 0]
+    count = count or int(np.clip(len(data) // (REPLAYED_ROWS if motion.drifts else ROWS_A_CELL), 16, MOST_CELLS))
     numbered = torch.column_stack([points, torch.arange(len(points))])
     pool = candidate_pool(numbered, 25 * count, rng)[:, -1].long()
     chosen = pool[farthest_points(points[pool], min(count, len(pool)), exact=count)]
     locator = Locator(points[chosen])
-    gap, near = (
-        float(locator.own_nearest(2)[0][:, 1].median().sqrt()),
-        locator.k_nearest(points, min(CHOICES, len(chosen)))[1],
-    )
+    gap = float(locator.own_nearest(2)[0][:, 1].median().sqrt())
+    near = locator.k_nearest(points, min(1 if motion.drifts else CHOICES, len(chosen)))[1]
     moves = torch.stack([source, target])[:, (points[source] != points[target]).any(1)].numpy()
-    sides = cells_by_side(points.numpy(), locator.points.numpy(), near.numpy(), moves, gap)
+    sides = None if motion.drifts else cells_by_side(points.numpy(), locator.points.numpy(), near.numpy(), moves, gap)
     used, cell = (torch.from_numpy(sides.cell) if sides else near[:, 0]).unique(return_inverse=True)
     return Partition(points, chosen[used], cell, gap, sides.apart[np.ix_(used, used)] if sides else None)
 
