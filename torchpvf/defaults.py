@@ -85,6 +85,8 @@ NUM_ENVS = 2  # so that one copy can seek novelty while the other seeks reward
 MAX_HOLD = 8  # steps of one random action: enough to build up momentum, which single ones cancel
 NOVELTY_EPSILON = 0.2  # the novelty policy is a round old, and needs noise to get past its own errors
 NOVELTY_GAMMA = 0.99  # at most: what is new changes with every round
+# A table's novelty gets so many backups at the start of a round, and after each step a backup of so many entries.
+VISIT_BACKUPS, VISIT_WORK = 300, 1_000
 
 
 def epsilon(taken: int) -> float:
@@ -108,6 +110,7 @@ EXACT_ITERATIONS = 30  # policy iteration that has not settled by then seldom do
 # fit overshoots by less, and pessimism pushes only down.
 DIVERGED_ABOVE, DIVERGED_BELOW = 1.0, 3.0
 UNSETTLED_UNTRIED = 0.02  # of a table's actions: a few are always left, in states that are hard to reach
+LATE_STATES = 0.8  # but none may be left while states are still being found past this share of the steps
 UNSETTLED_REGRET, BOOTSTRAPS = 0.01, 4  # of the range of a table's values, as a mean over this many resamplings
 # A round that reshapes the Q-values by the first share of their range has brought news; on the classic tasks that ends
 # within 2,000 steps of the first reward. A last round then solves again until they move by less than the second.
@@ -188,8 +191,6 @@ def backups(basis: Basis, size: float, gamma: float, given: Mapping[str, Any], *
 
 def novelty_backups(basis: Basis, size: float) -> Backups:
     """The settings for the novelty policy, which must not be cautious, nor favour recent rows."""
-    if basis.complete:
-        return backups(basis, size, NOVELTY_GAMMA, {"max_iterations": 300}, warm=False, offline=True)
     # Softness keeps a slope where the leverage saturates.
     return backups(
         basis, size, NOVELTY_GAMMA, {"softness": 0.2, "caution": 0, "action_caution": 0}, warm=True, offline=True

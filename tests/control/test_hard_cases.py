@@ -10,8 +10,10 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import torchpvf as pvf
 from tests.helpers import binned_car, exact_data, scripted
+from torchpvf.control.head import Task
 from torchpvf.data.environments import EnvPool
 from torchpvf.envs.chains import chain
+from torchpvf.regression.ranks import ALONE
 from torchpvf.rpi import RPI
 
 
@@ -132,10 +134,21 @@ def test_a_long_horizon_is_not_cut_short_by_caution_or_too_few_backups():
     assert agent.value([0.5]).item() == pytest.approx(100 * 0.999**1_049, rel=0.2)
 
 
-@pytest.mark.parametrize(("env", "steps"), [("torchpvf/FourRooms-v0", 500), ("FrozenLake-v1", 750)])
+@pytest.mark.parametrize(("env", "steps"), [("torchpvf/FourRooms-v0", 750), ("FrozenLake-v1", 750)])
 def test_a_table_that_has_not_settled_says_so(env, steps):
     with pytest.warns(UserWarning, match="has not settled.*more steps are needed"):
         pvf.train(env, steps, head=pvf.LSPIHead(0.9))
+
+
+@pytest.mark.parametrize("late", [True, False])
+def test_one_untried_action_is_reported_while_states_are_still_being_found(late):
+    state, action = np.arange(1_000) // 2 % 100, np.arange(1_000) % 2
+    state[-1 if late else 0] = 100
+    data = pvf.Transitions(state, action, state * action, state, np.ones(1_000))
+    agent = pvf.LinearAgent(pvf.OneHotBasis(101), pvf.LSPIHead())
+    learner = agent.head.learner(agent, Task(data.spaces))
+    learner.learn(data, np.random.default_rng(0), ALONE, progress=1, offline=False)
+    assert ["0.5% of the actions" in note for note in learner.notes(data, ALONE)] == [True] * late
 
 
 def test_a_noisy_log_is_called_unsettled_until_it_is_long_enough():

@@ -177,10 +177,34 @@ def test_novelty_tries_the_actions_that_the_first_round_missed():
     assert (agent.head.report.missing_actions, agent.act(0)) == ([], 199)
 
 
+def test_a_tables_novelty_does_not_return_to_what_the_round_has_tried():
+    """A ring of 100 states, in which four actions of five stay. There are 500 actions to try, and one plan a round."""
+    env = scripted(Discrete(100), Discrete(5), lambda state, action: ((state + (action == state % 5)) % 100, 0, False))
+    exploration = pvf.Exploration(novelty=1, num_envs=1, max_hold=1, round_steps=400, walk_length=10_000)
+    with warnings.catch_warnings(action="ignore"):
+        data = pvf.train(env, 1_200, exploration=exploration).experience
+    assert len((5 * data.obs[:, 0] + data.action).unique()) == 500
+
+
+def test_a_tables_novelty_does_not_shun_endings():
+    """Action 0 stays, and action 1 ends the episode, which looks like the end of all novelty but is not."""
+    env = scripted(Discrete(1), Discrete(2), lambda state, action: (0, 0, action == 1))
+    with warnings.catch_warnings(action="ignore"):
+        data = pvf.train(env, 500, exploration=pvf.Exploration(novelty=1)).experience
+    assert 0.4 < data.action[250:].double().mean() < 0.7
+
+
+def test_the_users_epsilon_holds_for_a_tables_novelty_too():
+    env = scripted(Discrete(1), Discrete(2), lambda state, action: (0, 0, False))
+    with warnings.catch_warnings(action="ignore"):
+        data = pvf.train(env, 750, exploration=pvf.Exploration(epsilon=1, max_hold=1, novelty=1, num_envs=1)).experience
+    assert (data.action[250:].diff() == 0).double().mean().item() == pytest.approx(0.5, abs=0.07)
+
+
 def test_taxi_with_its_mask_is_near_the_optimum():
     taxi = next(name for name in gym.registry if name.startswith("Taxi"))
-    agent = pvf.train(taxi)
-    assert agent.experience.mask[range(10_000), agent.experience.action].all()
+    agent = pvf.train(taxi, 6_000)
+    assert agent.experience.mask[range(6_000), agent.experience.action].all()
     assert pvf.evaluate(agent, taxi, 50).returns.mean() > 7
 
 

@@ -15,7 +15,7 @@ from torchpvf.bases.base import TooFewStatesError
 from torchpvf.control.head import Task
 from torchpvf.control.imitation import lean_on_log
 from torchpvf.control.policies import Greedy
-from torchpvf.control.settling import reshaping, table_doubt, unsettled
+from torchpvf.control.settling import reshaping, table_warning, unsettled
 from torchpvf.control.solution import Problem
 from torchpvf.control.table import Table
 from torchpvf.data.transitions import Transitions
@@ -186,8 +186,8 @@ class QLearner:
                 "found nothing to learn from: the reward never depended on the state, and no end state made a "
                 "difference; more steps are needed, or other rewards"
             )
-        elif doubt := self._doubt(data, ranks):
-            notes.append(doubt)
+        elif reason := self._unsettled(data, ranks):
+            notes.append(reason)
         if self.head.report.status == "diverged":
             notes.append(
                 "the solver diverged: its Q-values were scaled back into their bounds, and its policy may be poor; "
@@ -196,14 +196,14 @@ class QLearner:
         return notes + self._basis_notes
 
     @torch.no_grad()
-    def _doubt(self, data: Transitions, ranks: Ranks) -> str | None:
+    def _unsettled(self, data: Transitions, ranks: Ranks) -> str | None:
         if self._moved > defaults.MOVING:
             return unsettled(f"the last round still changed the Q-values by {self._moved:.0%} of their range")
         if self._share < 1 or not defaults.is_tabular(self.agent.basis):  # a prior knows more than these rows
             return None
         batch = self.batch or self.head.batch(self.agent.basis, data, ranks)
         q, gamma = self._q_in(batch)[:, batch.seen], min(self.gamma, 1 - 1e-6)
-        return table_doubt(Problem(batch, Greedy(), gamma, q, self._offline).relative_to(batch.level(gamma)))
+        return table_warning(Problem(batch, Greedy(), gamma, q, self._offline).relative_to(batch.level(gamma)), data)
 
     def state_dict(self) -> dict[str, Any]:
         kinds = (name for name, cls in BASES.items() if self.task.open_basis and type(self.agent.basis) is cls)

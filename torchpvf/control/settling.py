@@ -11,6 +11,7 @@ from torchpvf.bases.state_table import TableBasis
 from torchpvf.control.policies import Fixed, Greedy, Policy
 from torchpvf.control.solution import Problem
 from torchpvf.control.table import Table, table_values
+from torchpvf.data.transitions import Transitions
 from torchpvf.regression.batch import Batch
 
 
@@ -25,24 +26,26 @@ def reshaping(batch: Batch, before: Tensor, after: Tensor) -> float:
     return float(batch.mean((new - old - batch.mean(new - old)).square()).sqrt()) / spread if spread else 0.0
 
 
-def table_doubt(problem: Problem) -> str | None:
-    """Why the policy that is greedy in ``problem.start`` may be poor, on discrete states."""
+def table_warning(problem: Problem, data: Transitions) -> str | None:
+    """Why the policy that is greedy in ``problem.start`` may be poor, on the discrete states of ``data``."""
     batch, basis = problem.batch, problem.batch.basis
     if not isinstance(basis, TableBasis):
         return None
-    table, doubts = Table(batch), []
-    if not problem.offline and (share := untried_share(table)) > defaults.UNSETTLED_UNTRIED:
-        doubts.append(unsettled(f"{share:.0%} of the actions in the states seen so far were never tried"))
+    table, reasons = Table(batch), []
+    states = data.index.target  # numbered in order of first appearance
+    growing = batch.max((states.argmax() >= defaults.LATE_STATES * len(states)).to(table.counts))
+    if not problem.offline and (share := untried_share(table)) > (0 if growing else defaults.UNSETTLED_UNTRIED):
+        reasons.append(unsettled(f"{share:.1%} of the actions in the states seen so far were never tried"))
     if not basis.complete:
         if (loss := regret(problem, table, [batch])) > defaults.UNSETTLED_REGRET:
-            doubts.append(
+            reasons.append(
                 f"{basis.num_features} features are too few for {len(basis.states):,} states: on the same steps a "
                 f"table does better by {loss:.0%} of the values' range; raise num_features, or use OneHotBasis()"
             )
-    elif not doubts and (loss := regret(problem, table, resamples(table))) > defaults.UNSETTLED_REGRET:
+    elif not reasons and (loss := regret(problem, table, resamples(table))) > defaults.UNSETTLED_REGRET:
         luck = f"with the luck of other steps, another policy would be better by {loss:.0%} of the values' range"
-        doubts.append(unsettled(luck))
-    return "; and ".join(doubts) or None
+        reasons.append(unsettled(luck))
+    return "; and ".join(reasons) or None
 
 
 def untried_share(table: Table) -> float:

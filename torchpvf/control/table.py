@@ -48,21 +48,19 @@ class Table:
         return torch.nn.functional.pad(weight, (0, basis.num_features - size))
 
 
-def value_iteration(problem: Problem, settings: defaults.Backups, *, optimistic: bool = False) -> Solution:
+def value_iteration(problem: Problem, settings: defaults.Backups) -> Solution:
     """Value iteration on the observed model (Bellman, 1957), written in a complete basis at the end.
 
-    An action that was never tried in a state has the prior's value if there is one. Else it is ranked below those
-    that were or, if ``optimistic``, far above.
+    An action that was never tried in a state has the prior's value if there is one. Else it ranks last.
     """
     batch, table = problem.batch, Table(problem.batch)
-    low, high = batch.value_bounds(problem.gamma)
-    untried = torch.full_like(table.counts, 3 * high if optimistic else low)
+    untried = torch.full_like(table.counts, batch.value_bounds(problem.gamma)[0])
     if problem.prior is not None:
         untried[:-1] = problem.prior(table.states)
     q, status, iterations, change = table_values(problem, table, untried, settings)
-    if problem.offline and not optimistic and isinstance(problem.policy, Greedy):
+    if problem.offline and isinstance(problem.policy, Greedy):
         q = _without_luck(problem, table, untried, settings, q)
-    ranked = q if optimistic or problem.prior is not None else table.untried_last(q)
+    ranked = q if problem.prior is not None else table.untried_last(q)
     return Solution(table.weights(ranked), 0.0, status, iterations, change)
 
 

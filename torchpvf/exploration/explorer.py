@@ -13,6 +13,8 @@ from torchpvf.data.spaces import Spaces
 from torchpvf.data.transitions import Transitions
 from torchpvf.data.walker import Chooser
 
+Pick = Chooser  # but to positions in `Spaces.labels`
+
 
 @dataclass(frozen=True)
 class Stage:

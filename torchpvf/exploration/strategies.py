@@ -1,23 +1,21 @@
 """The default explorer: ε-greedy with held actions and copies that seek novelty, noise, or plain random walks."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any
 
 import numpy as np
 
 from torchpvf import defaults
+from torchpvf.control.agent import LinearAgent
 from torchpvf.control.learner import QLearner
 from torchpvf.control.linear import best_actions
 from torchpvf.data.policies import random_chooser
-from torchpvf.exploration.explorer import Rollout, Stage
+from torchpvf.exploration.explorer import Pick, Rollout, Stage
 from torchpvf.exploration.noise import episode_caps, noisy_policy
 from torchpvf.exploration.novelty import novelty_weights
+from torchpvf.exploration.visits import Visits
 from torchpvf.options import Count, Fraction, NonNegative, Options
-
-# Like a `Chooser`, but to positions in `Spaces.labels`.
-Pick = Callable[[np.ndarray, np.ndarray, np.ndarray | None], np.ndarray]
 
 
 class Exploration(Options):
@@ -72,14 +70,17 @@ class Exploration(Options):
             share = defaults.novelty_share(stage.agent.basis, informed=bool(learner.informed), ended=learner.ended)
         seeking = np.arange(4) < 4 * share if share * 4 % 1 == 0 else rng.random(4) < share
         seeks = np.roll(seeking, -stage.round)  # by copy, modulo 4: they take turns, so that a single one seeks too
-        chances = np.where(seeks & (self.epsilon is None), defaults.NOVELTY_EPSILON, epsilon)
+        seeker = _seeker(stage, learner, rng) if seeks.any() else None
+        jitter = 0.0 if isinstance(seeker, Visits) else defaults.NOVELTY_EPSILON
+        chances = np.where(seeks & (self.epsilon is None), jitter, epsilon)
         pick = held_random_actions(
-            _greedy(learner, seeks, rng),
+            _greedy(stage.agent, seeker, seeks),
             chances if learner.informed or seeks.any() or (stage.agent.fitted and self.novelty == 0) else np.ones(4),
             1 if learner.needs_random_walk else self.max_hold,
             len(stage.spaces.labels),
             rng,
         )
+        pick = seeker.watching(pick) if isinstance(seeker, Visits) else pick
         return Rollout(
             lambda obs, which, mask: stage.spaces.decode(pick(obs, which, mask)),
             size,
@@ -137,27 +138,23 @@ def held_random_actions(pick: Pick, epsilon: np.ndarray, max_hold: int, count: i
     return behave
 
 
-def _greedy(learner: QLearner, seeks: np.ndarray, rng: np.random.Generator) -> Pick:
-    """The agent's own actions or, in the copies that seek novelty, that policy's."""
-    agent, batch = learner.agent, learner.batch
-    if batch is None or not seeks.any():
-        return lambda obs, which, mask: agent.head.choose(agent.basis.snapshot()(obs), mask)
-    weight = novelty_weights(batch, min(learner.gamma, defaults.NOVELTY_GAMMA)).numpy(force=True)
-    unseen = ~batch.seen.numpy(force=True)
-    visits: dict[bytes, np.ndarray] = defaultdict(lambda: np.zeros(len(weight)))
+def _seeker(stage: Stage, learner: QLearner, rng: np.random.Generator) -> Pick | None:
+    """The policy that heads for novelty. It is given the states' features."""
+    if learner.batch is None or stage.data is None:
+        return None
+    gamma = min(learner.gamma, defaults.NOVELTY_GAMMA)
+    if defaults.is_tabular(stage.agent.basis):
+        return Visits(stage.data, gamma, rng)
+    weight = novelty_weights(learner.batch, gamma).numpy(force=True)
+    return lambda features, which, mask: best_actions(features @ weight.T, mask)
+
+
+def _greedy(agent: LinearAgent, seeker: Pick | None, seeks: np.ndarray) -> Pick:
+    """The agent's own actions or, in the copies that seek novelty, the seeker's."""
 
     def pick(obs: np.ndarray, which: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
         features = agent.basis.snapshot()(obs)
-        actions = agent.head.choose(features, mask)
-        for row in seeks[which % len(seeks)].nonzero()[0]:
-            q, allowed = weight @ features[row], None if mask is None else mask[row]
-            if defaults.is_tabular(agent.basis):  # the plan is a round old, so also shun what has just been done
-                q[unseen] = q.max() + 0.5  # first, until tried once
-                recent = visits[obs[row].tobytes()]
-                actions[row] = best_actions(q - recent - 1e-3 * rng.random(len(q)), allowed)
-                recent[actions[row]] += 1
-            else:
-                actions[row] = best_actions(q, allowed)
-        return actions
+        own = agent.head.choose(features, mask)
+        return own if seeker is None else np.where(seeks[which % len(seeks)], seeker(features, which, mask), own)
 
     return pick
