@@ -134,7 +134,7 @@ def test_a_long_horizon_is_not_cut_short_by_caution_or_too_few_backups():
     assert agent.value([0.5]).item() == pytest.approx(100 * 0.999**1_049, rel=0.2)
 
 
-@pytest.mark.parametrize(("env", "steps"), [("torchpvf/FourRooms-v0", 750), ("FrozenLake-v1", 750)])
+@pytest.mark.parametrize(("env", "steps"), [("Taxi-v4", 750), ("FrozenLake-v1", 750)])
 def test_a_table_that_has_not_settled_says_so(env, steps):
     with pytest.warns(UserWarning, match="has not settled.*more steps are needed"):
         pvf.train(env, steps, head=pvf.LSPIHead(0.9))
