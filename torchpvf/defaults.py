@@ -74,6 +74,11 @@ def new_share(new_rows: int, old_rows: int, learned_from: int) -> float:
     return min(new_rows / max(learned_from - old_rows, min(learned_from / 2, 1_000)), 1.0)
 
 
+def early_rows(progress: float) -> int:
+    """For an offline round before the last. It only shapes the metric, so few will do."""
+    return 4_000 if progress < 0.8 else 8_000
+
+
 def round_steps(taken: int) -> int:
     """A fifth of the steps so far: the policy changes fastest at first, when solves are also cheapest."""
     return int(min(max(0.2 * taken, 250), 4_000))

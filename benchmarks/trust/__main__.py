@@ -54,12 +54,12 @@ def estimates(args: Namespace) -> None:
 def fqe(args: Namespace) -> None:
     rows = []
     for task, places in COMPARED.items():
-        peer = [{"python": args.peer, "place": x, "steps": args.steps, **source(task, 0.5, args)} for x in places]
+        peer = [{"python": args.peer, "place": x, "steps": args.fqe, **source(task, 0.5, args)} for x in places]
         theirs, (truth, (ours,)) = harness.run(jobs.peer_estimate, peer, args), measured(task, (0.5,), args)
         for place, other in zip(places, theirs, strict=True):
             figures = truth[place], ours[place, 0], ours[place, 4], other["value"], other["seconds"]
             rows.append([task, *(f"{figure:.1f}" for figure in figures)])
-    harness.table(["task", "true return", "torchpvf", "seconds", f"FQE, {args.steps:,} steps", "seconds"], rows)
+    harness.table(["task", "true return", "torchpvf", "seconds", f"FQE, {args.fqe:,} steps", "seconds"], rows)
 
 
 def peers(args: Namespace) -> list[list[str]]:
@@ -91,7 +91,8 @@ if __name__ == "__main__":
     PARTS = {"estimates": estimates, "fqe": fqe, "learning": learning}
     parser = harness.parser("trust", __doc__, PARTS)
     parser.add_argument("--peer", default=".venv/d3rlpy/bin/python", help="a Python that has d3rlpy")
-    parser.add_argument("--steps", type=int, default=5_000, help="d3rlpy's gradient steps")
+    parser.add_argument("--steps", type=int, default=20_000, help="d3rlpy's gradient steps in learning")
+    parser.add_argument("--fqe", type=int, default=10_000, help="and in each estimate")
     parser.add_argument("--seed", type=int, default=11, help="of the logs")
     arguments = parser.parse_args()
     for name in arguments.only:

@@ -1,7 +1,6 @@
 """Keeping a policy that is learned from a log no worse than the controller that made it."""
 
 import copy
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -9,12 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from torchpvf import defaults
 from torchpvf.bases import Basis
+from torchpvf.control.head import Head
 from torchpvf.control.targets import lambda_returns
 from torchpvf.data.transitions import Transitions
 from torchpvf.estimation.actions import actor
 from torchpvf.estimation.returns import Discount, Question, Steps
-from torchpvf.estimation.simulation import Simulator
+from torchpvf.estimation.simulation import FEWEST_ROWS, Simulator, returns_of, straying
 from torchpvf.models.behavior import Behavior
 from torchpvf.regression.ridge import Ridge
 
@@ -23,28 +24,34 @@ if TYPE_CHECKING:
 
 ROWS = 6_000  # that a clone is written into a basis on
 TOLERATED = 0.03  # of a candidate's return may lie outside the data, before it is charged for that
-LONGEST = 400  # steps that candidates are compared on
+LONGEST = 400  # steps of an episode that candidates are compared on
+EPISODES, STEPS = 48, 6_000  # the fewest of each, for a candidate
 SKILLED = 0.1  # a controller whose favourite action is no likelier than chance by this has nothing to teach
-SHARES = (0.0, 0.5, 1.0)  # of the logged controller, in the candidates for enumerated actions
+SHARES = (1.0, 0.5)  # of the logged controller, in the rivals of an agent with enumerated actions
+SHARPNESS = 1.5  # log odds of the controller that count as much as one spread of the advantages
 
 
 class Judge:
     """Scores policies in a model that took no part in making them, from the same starts and with the same luck.
 
-    It looks further ahead than they do, or it would reward haste for risks that the log does not show.
+    Unless the user chose the discount, it looks further ahead than they do, or it would reward haste.
     """
 
-    def __init__(self, data: Transitions, gamma: float, rng: np.random.Generator) -> None:
-        steps = Steps.of(data, 3 * LONGEST)
-        discount = Discount(1 - (1 - gamma) / 4, min(int(steps.time.max()) + 1, LONGEST))
-        if steps.time.mean() < 1:  # rows in no order
-            discount = Discount(gamma, LONGEST)
+    def __init__(self, data: Transitions, head: Head, rng: np.random.Generator) -> None:
+        steps, gamma = Steps.of(data, 3 * LONGEST), head.gamma
+        discount = Discount(gamma, LONGEST)
+        if steps.time.mean() >= 1:  # else the rows are in no order
+            gamma = 1 - (1 - gamma) / 4 if head.options.gamma is None else gamma
+            discount = Discount(gamma, min(int(steps.time.max()) + 1, LONGEST))
         self.question = Question(data, np.flatnonzero(steps.time == 0), discount, discount)
-        self.simulator, self.seed = Simulator(data, rng, members=2), int(rng.integers(2**62))
+        self.simulator, self.seed = Simulator(data, rng, members=1), int(rng.integers(2**62))
 
     def __call__(self, agent: "LinearAgent") -> float:
-        act, rng = actor(agent, self.question.data.spaces), np.random.default_rng(self.seed)
-        return self.simulator.outcome(act, self.question, rng, steps=15_000, tolerated=TOLERATED).value
+        question, act = self.question, actor(agent, self.question.data.spaces)
+        steps = max(STEPS, EPISODES * question.discount.steps(0.03))
+        runs = self.simulator.sample(act, question, np.random.default_rng(self.seed), steps, enough=STEPS // 2)
+        returns = returns_of(runs, 1, question.discount)
+        return float(returns.mean()) - straying(runs, returns, question, TOLERATED).charge
 
 
 def logged_values(data: Transitions, gamma: float) -> Tensor:
@@ -57,13 +64,29 @@ def logged_values(data: Transitions, gamma: float) -> Tensor:
     return lambda_returns(data.reward, discount, usual.expand(len(data)), torch.ones_like(discount), successor, LONGEST)
 
 
-def written_in(basis: Basis, states: Tensor, targets: Tensor, weight: Tensor | None = None) -> Tensor:
-    """``(c, k + 1)``, the last a bias: the functions ``targets`` ``(n, c)`` in a basis."""
+def _ridge(basis: Basis, states: Tensor, weight: Tensor | None) -> Ridge:
     features = pad(basis(states.to(basis.device).float()), (0, 1), value=1.0)
     penalty = pad(basis.roughness, (0, 1))
     penalty *= 1e-6 * float((features.square().sum(0)[:-1] / basis.roughness.clamp_min(1e-12)).sum())
-    weight = None if weight is None else (weight / weight.mean()).to(features)
-    return Ridge(features, penalty + 1e-9, weight).solve(targets.to(features))
+    return Ridge(features, penalty + 1e-9, None if weight is None else (weight / weight.mean()).to(features))
+
+
+def written_in(basis: Basis, states: Tensor, targets: Tensor, weight: Tensor | None = None) -> Tensor:
+    """``(c, k + 1)``, the last a bias: the functions ``targets`` ``(n, c)`` in a basis."""
+    ridge = _ridge(basis, states, weight)
+    return ridge.solve(targets.to(ridge.weight))
+
+
+def ranked_in(basis: Basis, states: Tensor, liking: Tensor) -> Tensor:
+    """As ``written_in``, where only the favourite of each row matters: one that leads by a margin of 1 is left alone."""
+    ridge = _ridge(basis, states, 1.05 - (SHARPNESS * liking).softmax(1).amax(1))
+    top, favourite = liking.to(ridge.weight).max(1, keepdim=True)
+    targets = wanted = liking.to(top) - top
+    for _ in range(6):
+        weight = ridge.solve(targets - targets.mean(1, keepdim=True))
+        fitted = ridge.features.times(weight)
+        targets = torch.where(wanted <= -1, (fitted - fitted.gather(1, favourite)).clamp_max(-1), wanted)
+    return weight
 
 
 @torch.no_grad()
@@ -72,33 +95,47 @@ def lean_on_log(agent: "LinearAgent", data: Transitions, rng: np.random.Generato
 
     Values that were solved from a narrow log are wrong for the actions that it lacks, and those are then chosen.
     """
-    sample, count = data.sample(30_000, rng), len(data.spaces.labels)
-    behavior = Behavior(sample.obs, sample.action_index, count, rng)
-    rows = torch.from_numpy(rng.permutation(len(sample))[:ROWS])
-    states = behavior.around(sample.obs[rows], rng)
-    liking = behavior.log_chances(states).double()
-    if share is None and liking.amax(1).exp().mean() < 1 / count + SKILLED:
+    if share is None and len(data) < FEWEST_ROWS:
         return
-    q = agent(states.to(agent.device)).cpu()
-    own = q - q.mean(1, keepdim=True)
-    own, liking = own / (unit := own.std().clamp_min(1e-3 * q.abs().mean() + 1e-12)), liking - liking.amax(1, True)
-    liking = (liking.clamp_min(-6) - liking.clamp_min(-6).mean(1, keepdim=True)) / 1.5
-    values = logged_values(sample, agent.head.gamma)[rows].repeat(2)[:, None]
+    mixture = _Mixture(agent, data.sample(defaults.WORKING_SET, rng), rng)
+    if share is not None:
+        agent.load_state_dict(mixture(share).state_dict())
+    elif mixture.skill >= SKILLED:  # a tie goes to the logged controller
+        best = max([*map(mixture, SHARES), agent], key=Judge(mixture.data, agent.head, rng))
+        agent.load_state_dict(best.state_dict())
 
-    def mixed(share: float) -> "LinearAgent":
-        if not share:
-            return agent
-        other, wanted = copy.deepcopy(agent, {id(agent.experience): None}), torch.lerp(own, liking, share)
-        close = 1.05 - (1.5 * wanted).softmax(1).amax(1)  # only the order of the actions matters
+
+class _Mixture:
+    """Agents between one that was solved and the logged controller.
+
+    Attributes:
+        skill: How much likelier than chance the controller's favourite action is.
+    """
+
+    def __init__(self, agent: "LinearAgent", data: Transitions, rng: np.random.Generator) -> None:
+        self.agent, self.data, count = agent, data, len(data.spaces.labels)
+        behavior = Behavior(data.obs, data.action_index, count, rng)
+        self.rows = torch.from_numpy(rng.permutation(len(data))[:ROWS])
+        self.states = behavior.around(data.obs[self.rows], rng)
+        liking = behavior.log_chances(self.states).double()
+        self.skill = float(liking[: len(self.rows)].amax(1).exp().mean()) - 1 / count
+        liking = (liking - liking.amax(1, keepdim=True)).clamp_min(-6)
+        self.liking = (liking - liking.mean(1, keepdim=True)) / SHARPNESS
+
+    def __call__(self, share: float) -> "LinearAgent":
+        agent, states, data = self.agent, self.states, self.data
+        q = (agent.basis.approximate(states.to(agent.device), agent.head.weight) + agent.head.bias).cpu()
+        own = q - q.mean(1, keepdim=True)
+        unit = own.std().clamp_min(1e-3 * q.abs().mean() + 1e-12)
+        wanted = torch.lerp(own / unit, self.liking, share)
+        other, some = copy.deepcopy(agent, {id(agent.experience): None}), slice(None, None, len(states) // 3_000 + 1)
         for _ in range(2 if other.basis.adapts and not agent.facts["keep_basis"] else 0):
-            other.basis.refit(sample, written_in(other.basis, states, wanted, close)[:, :-1])
-        level = torch.lerp(q.amax(1, keepdim=True), values, share) - unit * wanted.amax(1, keepdim=True)
-        weight = unit * written_in(other.basis, states, wanted, close) + written_in(other.basis, states, level)
-        weight[:, -1] -= 1e3 * unit * (sample.action_index.bincount(minlength=count) == 0).to(weight)
+            other.basis.refit(data, ranked_in(other.basis, states[some], wanted[some])[:, :-1])
+        weight = unit * ranked_in(other.basis, states, wanted)
+        lead = (other.basis.approximate(states[some].to(agent.device), weight[:, :-1]) + weight[:, -1]).amax(1).cpu()
+        values = torch.lerp(q.amax(1), logged_values(data, agent.head.gamma)[self.rows].repeat(2), share)
+        weight += written_in(other.basis, states[some], (values[some] - lead)[:, None])
+        weight[:, -1] -= 1e3 * unit * (data.action_index.bincount(minlength=len(weight)) == 0).to(weight)
         other.head._store(other.head.facts, weight=weight[:, :-1].clone(), bias=weight[:, -1].clone())
         other.bind(**{**agent.facts, "spaces": agent.spaces, "imitation": share})
         return other
-
-    candidates: Iterable[LinearAgent] = map(mixed, SHARES[::-1])  # so that a tie goes to the logged controller
-    best = max(candidates, key=Judge(sample, agent.head.gamma, rng)) if share is None else mixed(share)
-    agent.load_state_dict(best.state_dict())

@@ -18,6 +18,7 @@ from torchpvf.control.policies import Greedy
 from torchpvf.control.settling import reshaping, table_warning, unsettled
 from torchpvf.control.solution import Problem
 from torchpvf.control.table import Table
+from torchpvf.data.sampling import with_rare_rewards
 from torchpvf.data.transitions import Transitions
 from torchpvf.estimation.fingerprint import fingerprint
 from torchpvf.graph.laplacian import DisconnectedGraphWarning
@@ -90,7 +91,10 @@ class QLearner:
         if self._prior is not None:
             self._share = informed * defaults.new_share(size - old_rows, old_rows, self._prior_rows)
         prior = self._prior if self._share < 1 else None
-        working = data.sample(limit and ranks.share(limit), rng, 0.0 if offline else defaults.EARLIEST_SHARE)
+        if offline and limit and 0 < progress < 1:  # at 0, it is the one round on a log before going online
+            working = with_rare_rewards(data, ranks.share(min(limit, defaults.early_rows(progress))), rng)
+        else:
+            working = data.sample(limit and ranks.share(limit), rng, 0.0 if offline else defaults.EARLIEST_SHARE)
         start = self._q_values(working.index.states) if self.informed else None
         once = self.needs_random_walk or (offline and self.offline_rounds == 1)  # then the basis sees every row
         if not (self.keep_basis or prior or self._refit(basis, data if once else working, ranks, last=last)):

@@ -83,7 +83,7 @@ class CautiousLearner(ModelLearner):
         model.settled, behavior = True, Behavior(usable.obs, usable.action, 0, rng)
         if not self.going_on:
             self._clone(behavior, self._logs[0], rng)
-        judge = Judge(self._logs[1], self.gamma, rng)
+        judge = Judge(self._logs[1], self.head, rng)
         rows = torch.cat([model.states, 1.5 * model.actions], 1)
         neighbors = Neighbors(rows[:: max(len(rows) // SAMPLE, 1)], 0, rng)
         best, kept, waited = judge(agent), copy.deepcopy(agent.state_dict()), 0

@@ -38,12 +38,13 @@ class Simulator:
         data = data.sample(ROWS, rng)
         self.coding, self.masks, self.dtype = Coding(data), data.next_mask, data.obs.numpy().dtype
         self.neighbors = Neighbors(self.coding.inputs, self.coding.count, rng)
-        run = np.arange(len(data)) // min(RUN, max(len(data) // 100, 1))
+        rows = np.arange(len(data))
+        run = rows // min(RUN, max(len(data) // 100, 1))
         self.members = []
         for rescaling in np.linspace(1, 0, members).tolist():  # which way to carry noise over is open to doubt too
             repeats = np.bincount(rng.integers(run[-1] + 1, size=run[-1] + 1), minlength=run[-1] + 1)
-            rows = torch.from_numpy(np.arange(len(data)).repeat(repeats[run]))
-            self.members.append(Member(self.coding, rows, rescaling, rng))
+            own = rows.repeat(repeats[run]) if members > 1 else rows
+            self.members.append(Member(self.coding, torch.from_numpy(own), rescaling, rng))
 
     def roll_out(
         self, act: Actor, obs: np.ndarray, mask: np.ndarray | None, length: int, rng: np.random.Generator
@@ -70,40 +71,48 @@ class Simulator:
                 break
         return result
 
-    def outcome(
-        self,
-        act: Actor,
-        question: Question,
-        rng: np.random.Generator,
-        *,
-        steps: int = STEPS,
-        tolerated: float = MOST_LOST,
-    ) -> Outcome:
-        """Every member runs from the same starts, which tells their disagreement from the luck of the starts."""
-        data, discount, members = question.data, question.discount, len(self.members)
-        length, order = discount.steps(0.03), rng.permutation(question.starts)
+    def sample(self, act: Actor, question: Question, rng: np.random.Generator, steps: int, enough: int) -> Rollouts:
+        """Batches of up to ``steps`` until there are ``enough``. Every member runs from the same starts."""
+        data, members = question.data, len(self.members)
+        length, order = question.discount.steps(0.03), rng.permutation(question.starts)
         count, parts = min(max(steps // length // members, 32), 500), list[Rollouts]()
-        while sum(part.running.sum() for part in parts) < steps / 2 and len(parts) * count < 1_000:
+        while sum(part.running.sum() for part in parts) < enough and len(parts) * count < 1_000:
             rows = order[(len(parts) * count + np.arange(count)) % len(order)].repeat(members)
             mask = None if data.mask is None else data.mask.numpy()[rows]
             parts.append(self.roll_out(act, data.obs.numpy()[rows].astype(float), mask, length, rng))
-        runs = Rollouts(*(np.concatenate(columns, 1) for columns in zip(*parts, strict=True)))
-        returns = _returns(runs, members, discount)
-        value, error = float(returns.mean()), float(np.hypot(_error(returns, len(order)), _bias(data, discount)))
-        timed = float(_returns(runs, members, question.timed).mean()) - value
-        doubt = None if len(data) >= FEWEST_ROWS else f"{len(data)} rows are too few to learn the process from"
+        return Rollouts(*(np.concatenate(columns, 1) for columns in zip(*parts, strict=True)))
 
-        weight = discount.gamma ** np.arange(length)[:, None]
-        lost = -np.diff((1 - hazard(runs.outside)).cumprod(0), axis=0, prepend=1) / returns.size
-        if (share := float((lost * weight).sum())) <= tolerated:
+    def outcome(self, act: Actor, question: Question, rng: np.random.Generator) -> Outcome:
+        data, discount, members = question.data, question.discount, len(self.members)
+        runs = self.sample(act, question, rng, STEPS, STEPS // 2)
+        returns = returns_of(runs, members, discount)
+        value = float(returns.mean())
+        error = float(np.hypot(_error(returns, len(question.starts)), _bias(data, discount)))
+        timed = float(returns_of(runs, members, question.timed).mean()) - value
+        doubt = None if len(data) >= FEWEST_ROWS else f"{len(data)} rows are too few to learn the process from"
+        share, charge, fall, rise = straying(runs, returns, question, MOST_LOST)
+        if share <= MOST_LOST:
             return Outcome(value, value - error, value + error, timed, doubt)
-        # From where the log ends, things may go as badly or as well as anywhere, or stop in a way that it never saw.
-        ahead = returns.ravel() - (weight * runs.reward).cumsum(0) + weight * runs.reward
-        worst, best = (weight * bound for bound in discount.bounds(data))
-        fall, stop, rise = (float((lost * gap.clip(0)).sum()) for gap in (ahead - worst, ahead, best - ahead))
-        charge = min(share / tolerated - 1, 1) * max(WORST_SHARE * fall, stop)
         doubt = doubt or f"the policy leaves the data: {share:.0%} of its return lies past steps unlike any in the log"
         return Outcome(value - charge, value - error - fall, value + error + rise, timed, doubt)
+
+
+class Straying(NamedTuple):
+    share: float  # of the return, which lies past steps that are unlike any in the log
+    charge: float  # what is taken off the return for that
+    fall: float  # how much less it would be at worst
+    rise: float  # and how much more at best
+
+
+def straying(runs: Rollouts, returns: np.ndarray, question: Question, tolerated: float) -> Straying:
+    """From where the log ends, things may go as badly or as well as anywhere, or stop in a way that it never saw."""
+    weight = question.discount.gamma ** np.arange(len(runs.reward))[:, None]
+    lost = -np.diff((1 - hazard(runs.outside)).cumprod(0), axis=0, prepend=1) / returns.size
+    ahead = returns.ravel() - (weight * runs.reward).cumsum(0) + weight * runs.reward
+    worst, best = (weight * bound for bound in question.discount.bounds(question.data))
+    fall, stop, rise = (float((lost * gap.clip(0)).sum()) for gap in (ahead - worst, ahead, best - ahead))
+    share = float((lost * weight).sum())
+    return Straying(share, float(np.clip(share / tolerated - 1, 0, 1)) * max(WORST_SHARE * fall, stop), fall, rise)
 
 
 def _bias(data: Transitions, discount: Discount) -> float:
@@ -126,7 +135,7 @@ def hazard(outside: np.ndarray) -> np.ndarray:
     return np.minimum(HAZARD * outside**2, 1)
 
 
-def _returns(runs: Rollouts, members: int, discount: Discount) -> np.ndarray:
+def returns_of(runs: Rollouts, members: int, discount: Discount) -> np.ndarray:
     """``(n, members)``."""
     returns = []
     for place in range(members):

@@ -81,8 +81,10 @@ class Features:
     def quadratic(self, matrices: Sequence[Tensor]) -> Tensor:
         """``φᵀ M φ`` ``(size, c)`` for each row ``φ`` and each of ``c`` positive definite matrices."""
         roots = [torch.linalg.cholesky(matrix).to(self.dtype) for matrix in matrices]
-        result = roots[0].new_empty(self.size, len(roots))
+        result = roots[0].new_zeros(self.size, len(roots))
         for rows, features in self.blocks(BLOCK // 4):
             for place, root in enumerate(roots):
-                result[rows, place] = (features @ root).square_().sum(1)
+                for start in range(0, self.width, 2 * PANEL):  # the lower triangle only
+                    product = features[:, start:] @ root[start:, start : start + 2 * PANEL]
+                    result[rows, place] += product.square_().sum(1)
         return result
