@@ -61,6 +61,33 @@ def test_too_few_features_for_a_table_are_reported():
         pvf.train(data, basis=pvf.TabularSpectralBasis(19), head=pvf.LSPIHead(0.9))
 
 
+def scrambled_ring(size=600):
+    """Every step left or right on a ring whose states have arbitrary names, and the best action in each state."""
+    names, place, action = np.random.default_rng(0).permutation(size), np.arange(2 * size) // 2, np.arange(2 * size) % 2
+    after = (place + 2 * action - 1) % size
+    data = pvf.Transitions(names[place], action, -1.0 + 0 * action, names[after], after == 0)
+    return data, names[1 : size // 2], names[size // 2 + 1 :]
+
+
+def test_arbitrary_names_that_are_each_seen_once_are_not_taken_for_readings():
+    assert isinstance(pvf.train(scrambled_ring(60)[0]).basis, pvf.TabularSpectralBasis)
+
+
+def test_a_table_too_large_for_a_complete_basis_is_still_solved_exactly(monkeypatch, tmp_path):
+    monkeypatch.setattr("torchpvf.bases.tabular.COMPLETE", 500)
+    data, left, right = scrambled_ring()
+    with warnings.catch_warnings(action="error"):
+        pvf.save(pvf.train(data), tmp_path / "agent.pt")
+        agent = pvf.load(tmp_path / "agent.pt")
+        later = pvf.train(data[:100], agent=agent)
+    assert (agent.basis.num_features, agent.basis.eigenvectors.shape) == (258, (600, 256))
+    for one in (agent, later):
+        assert (one.act(left) == 0).all() and (one.act(right) == 1).all()
+        np.testing.assert_allclose(one.value(left), -100 * (1 - 0.99 ** np.arange(1, 300)), atol=1e-3)
+    with warnings.catch_warnings(action="ignore"):
+        assert pvf.train(data, basis=agent.basis, head=pvf.LSPIHead(0.5)).basis.table.equal(agent.basis.table)
+
+
 def test_whole_numbers_with_walls_between_them_stay_a_table():
     data = pvf.collect("torchpvf/FourRooms-v0", 1_500, env_kwargs={"observation": "position", "success": 0.8})
     with warnings.catch_warnings(action="ignore"):

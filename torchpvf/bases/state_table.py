@@ -25,6 +25,12 @@ class TableBasis(Basis):
     def complete(self) -> bool:
         return self.num_features >= len(self.states) and not self._inferred
 
+    def weights_for(self, values: Tensor) -> Tensor:
+        """Weights ``(c, num_features)`` that give ``values`` ``(n, c)`` at the states, if the basis is complete."""
+        size = len(self.states)
+        weight = torch.linalg.solve(self(self.states)[:, :size], values).T
+        return torch.nn.functional.pad(weight, (0, self.num_features - size))
+
     def coverage(self, obs: Tensor) -> float:
         return float((self.index(obs.to(self.device)) < len(self.states)).double().mean())
 

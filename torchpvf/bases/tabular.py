@@ -1,5 +1,7 @@
 """Proto-value functions for discrete states."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import KW_ONLY
 from typing import Any, Literal, Self
 
@@ -35,7 +37,7 @@ class TabularSpectralBasis(TableBasis, inferred=False):
 
     Args:
         num_features: The output width. By default one for each state, which can express any value
-            function; past 4,096 states, 256.
+            function; past 4,096 states, 256, to which training adds one for each action that holds its values.
         operator: The Laplacian. ``"directed"`` is Chung's, which keeps each edge's direction.
         weights: For ``fit``: 1 for every observed move, or the number of times it was observed. Or
             ``"reward"``: weaker where the reward for entering a state changes, so that features can be sharp there.
@@ -54,6 +56,7 @@ class TabularSpectralBasis(TableBasis, inferred=False):
     eigenvalues: Tensor
     table: Tensor  # the eigenvectors, then a row for unknown states
     edges: Tensor  # (3, e) rows, columns and weights
+    _kept: int | None = None
 
     @takes(TabularOptions)
     def __init__(self, options: TabularOptions) -> None:
@@ -63,7 +66,34 @@ class TabularSpectralBasis(TableBasis, inferred=False):
 
     @property
     def eigenvectors(self) -> Tensor:
-        return self.table[:-1]
+        return self.table[:-1, : len(self.eigenvalues)]
+
+    @property
+    def complete(self) -> bool:
+        return super().complete or self._kept is not None
+
+    @contextmanager
+    def extensible(self, kept: int | None = None) -> Iterator[None]:
+        """Meanwhile a default basis that was cut short counts as complete: ``weights_for`` adds the features it needs.
+
+        They cost a column each, however many states there are, and follow the first ``kept`` features; by default
+        the eigenvectors.
+        """
+        if not (self.complete or self.options.num_features):
+            self._kept = kept or len(self.eigenvalues)
+        try:
+            yield
+        finally:
+            self._kept = None
+
+    def weights_for(self, values: Tensor) -> Tensor:
+        if (kept := self._kept) is None:
+            return super().weights_for(values)
+        scale = values.abs().amax(0).clamp_min(1e-300)
+        added = torch.cat([values, values.mean(0, keepdim=True)]) / scale
+        table = torch.cat([self.table[:, :kept], added], 1)
+        self._store(self.facts, table=table, roughness=torch.cat([self.roughness[:kept], torch.ones_like(scale)]))
+        return torch.nn.functional.pad(scale.diag(), (kept, 0))
 
     @property
     def landmarks(self) -> Tensor:

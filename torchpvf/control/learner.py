@@ -3,6 +3,7 @@
 import copy
 import warnings
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torchpvf import defaults
-from torchpvf.bases import BASES, Basis
+from torchpvf.bases import BASES, Basis, TabularSpectralBasis
 from torchpvf.bases.base import TooFewStatesError
 from torchpvf.control.head import Task
 from torchpvf.control.imitation import lean_on_log
@@ -100,7 +101,10 @@ class QLearner:
         if not (self.keep_basis or prior or self._refit(basis, data if once else working, ranks, last=last)):
             return {}
         batch = head.batch(agent.basis, working, ranks)
-        self._solve(batch, start, offline, prior)
+        with self._extensible(prior):
+            self._solve(batch, start, offline, prior)
+        if agent.basis.discrete and not agent.basis.complete:  # it may have gained features
+            batch = head.batch(agent.basis, working, ranks)
         if last and start is not None and not (offline or prior or basis.discrete):
             self._moved = self._spread_news(batch, start)
         while offline and last and limit and limit < size:  # carry the solution over to ever more rows
@@ -132,6 +136,13 @@ class QLearner:
                 lean_on_log(self.agent, data, rng)
         ranks.share_state(self.agent)
 
+    def _extensible(self, prior: "LinearHead | None") -> AbstractContextManager[None]:
+        """Lets a solver write a table that is too large for a complete basis into the basis, unless that is kept."""
+        basis = self.agent.basis
+        if self.keep_basis or not isinstance(basis, TabularSpectralBasis):
+            return nullcontext()
+        return basis.extensible(None if prior is None else prior.weight.shape[1])
+
     @torch.no_grad()
     def _q_values(self, states: Tensor) -> Tensor:
         return self.agent.basis.approximate(states.to(self.head.device), self.head.weight) + self.head.bias
@@ -157,7 +168,8 @@ class QLearner:
         if batch.basis.complete and prior is None:  # nothing is known of an untried action
             table = Table(batch)
             allowed = table.tried[table.row]
-        known = None if prior is None else lambda states: prior(batch.basis(states))[:, batch.seen]
+        width = 0 if prior is None else prior.weight.shape[1]
+        known = None if prior is None else lambda states: prior(batch.basis(states)[:, :width])[:, batch.seen]
         self.head.fit(Problem(batch, Greedy(allowed), self.gamma, start, offline, known))
 
     def _refit(self, basis: Basis, data: Transitions, ranks: Ranks, *, last: bool) -> bool:

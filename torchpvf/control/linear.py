@@ -128,9 +128,9 @@ class LinearHead(Head):
         return self
 
     def blend(self, other: "LinearHead", share: float) -> None:
-        """Move this ``share`` of the way to the Q-values of another head on the same basis."""
-        weight, bias = self.weight.lerp(other.weight, share), self.bias.lerp(other.bias, share)
-        self._store(self.facts, weight=weight, bias=bias)
+        """Move this ``share`` of the way to the Q-values of another head on the same basis, or its first part."""
+        theirs = nn.functional.pad(other.weight, (0, self.weight.shape[1] - other.weight.shape[1]))
+        self._store(self.facts, weight=self.weight.lerp(theirs, share), bias=self.bias.lerp(other.bias, share))
 
 
 def _untried_last(problem: Problem, solution: Solution, q: Tensor) -> tuple[Solution, Tensor]:

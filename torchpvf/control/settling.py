@@ -36,12 +36,11 @@ def table_warning(problem: Problem, data: Transitions) -> str | None:
     growing = batch.max((states.argmax() >= defaults.LATE_STATES * len(states)).to(table.counts))
     if not problem.offline and (share := untried_share(table)) > (0 if growing else defaults.UNSETTLED_UNTRIED):
         reasons.append(unsettled(f"{share:.1%} of the actions in the states seen so far were never tried"))
-    if not basis.complete:
-        if (loss := regret(problem, table, [batch])) > defaults.UNSETTLED_REGRET:
-            reasons.append(
-                f"{basis.num_features} features are too few for {len(basis.states):,} states: on the same steps a "
-                f"table does better by {loss:.0%} of the values' range; raise num_features, or use OneHotBasis()"
-            )
+    if not basis.complete and (loss := regret(problem, table, [batch])) > defaults.UNSETTLED_REGRET:
+        reasons.append(
+            f"{basis.num_features} features are too few for {len(basis.states):,} states: on the same steps a "
+            f"table does better by {loss:.0%} of the values' range; raise num_features, or leave the basis out"
+        )
     elif not reasons and (loss := regret(problem, table, resamples(table))) > defaults.UNSETTLED_REGRET:
         luck = f"with the luck of other steps, another policy would be better by {loss:.0%} of the values' range"
         reasons.append(unsettled(luck))

@@ -43,9 +43,7 @@ class Table:
 
     def weights(self, q: Tensor) -> Tensor:
         """``(A, k)`` that give the Q-values ``q`` in a complete basis."""
-        basis, size = self.batch.basis, len(self.states)
-        weight = torch.linalg.solve(basis(self.states)[:, :size], q[:-1]).T
-        return torch.nn.functional.pad(weight, (0, basis.num_features - size))
+        return cast(TableBasis, self.batch.basis).weights_for(q[:-1])
 
 
 def value_iteration(problem: Problem, settings: defaults.Backups) -> Solution:
@@ -61,7 +59,7 @@ def value_iteration(problem: Problem, settings: defaults.Backups) -> Solution:
     if problem.offline and isinstance(problem.policy, Greedy):
         q = _without_luck(problem, table, untried, settings, q)
     ranked = q if problem.prior is not None else table.untried_last(q)
-    return Solution(table.weights(ranked), 0.0, status, iterations, change)
+    return Solution(table.weights(ranked), 0.0, status, iterations, change, ranked[table.row])
 
 
 def _without_luck(problem: Problem, table: Table, untried: Tensor, settings: defaults.Backups, q: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ def held_out_errors(data: Transitions) -> tuple[float, float]:
 
     Both take a mean over other rows with the same action: those of the same state (of all states, if there are
     none), or those of the nearest few states too. Each is a share of the error of the mean over all states.
+    A move's trend in its own column is taken out first, since among arbitrary names every move leads to the middle.
     """
     data = data.binned().sample(ROWS, np.random.default_rng(0))
     states, source, target = (part.numpy() for part in data.index)
@@ -22,6 +23,9 @@ def held_out_errors(data: Transitions) -> tuple[float, float]:
     errors, actions = np.zeros((3, outcomes.shape[1])), data.action_index.numpy()
     for action in np.unique(actions):
         y = outcomes[actions == action] - outcomes[actions == action].mean(0)
+        x, moves = points[source[actions == action]], y[:, : points.shape[1]]
+        x -= x.mean(0)
+        moves -= x * (x * moves).sum(0) / np.square(x).sum(0).clip(1e-12)
         visited, state, counts = np.unique(source[actions == action], return_inverse=True, return_counts=True)
         sums = np.stack([np.bincount(state, column) for column in y.T], 1)
         nearest = KDTree(points[visited]).query(points[visited], range(1, min(NEIGHBORS, len(visited)) + 1), eps=0.5)[1]
