@@ -20,7 +20,7 @@ from torchpvf.rpi import RPI
 
 
 def train(
-    env: EnvLike | Transitions,
+    env: EnvLike | Transitions | None = None,
     total_steps: int = 10_000,
     *,
     seed: int = 0,
@@ -43,7 +43,7 @@ def train(
         env: A Gymnasium id, an environment, or a callable that returns one. Or ``Transitions``, to learn offline.
         total_steps: The most environment steps that are taken.
         agent: Go on from this agent's policy and, if it has it, its experience.
-        data: A log to start from.
+        data: A log to start from or, without ``env``, to learn from offline.
         basis: By default ``SpectralBasis()``, or ``TabularSpectralBasis()`` for discrete observations. A
             fitted basis is kept as it is.
         head: By default ``LSPIHead()``. Given a fitted one and its basis, training goes on from it.
@@ -60,6 +60,10 @@ def train(
     """
     if callback is not None and not callable(callback):
         raise ValueError("callback must be a function of one Round")
+    if env is None:
+        if not isinstance(data, Transitions):
+            raise ValueError("train needs an environment, or Transitions as data; read_transitions reads a file")
+        env, data = data, None
     with ExitStack() as stack:
         pool = None
         if not isinstance(env, Transitions):

@@ -64,6 +64,8 @@ def describe(summary: dict[str, Any]) -> list[str]:
             f"Bellman RMSE: {solver['bellman_error']:.3g} in training"
             + ("" if held_out is None else f", {held_out:.3g} held out"),
         ]
+    if share := summary.get("imitation"):
+        lines.append(f"Imitation:    {share:.0%} of the logged controller, which did best in a model of the log")
     if summary.get("coverage") is not None:
         lines.append(f"Coverage:     {summary['coverage']:.1%} of the states are near a landmark")
     if "target_return" in summary:

@@ -25,12 +25,14 @@ def assess(agent: LinearAgent, data: Transitions) -> dict[str, Any]:
             ``estimate_return`` on that third: the twin's, or the agent's own if that is lower.
         held_out_bellman_error: The twin's root mean square temporal-difference error on it. Far above the training
             error, it means overfitting.
+        imitation: The logged controller's share in the policy: 1 if nothing else did better in a model of the log.
         coverage: The share of states that the basis resolves; ``None`` if it has no landmarks.
         agreement: The share of rows in which the agent would take the logged action, if actions are enumerated.
     """
     rng, enumerated = np.random.default_rng(0), agent.head.enumerates
     data = data.in_spaces(agent.spaces)
     found: dict[str, Any] = {"estimate": None, "held_out_bellman_error": None, "agreement": None}
+    found["imitation"] = agent.facts.get("imitation", 0.0)
     if split := held_out(data, agent.head.gamma):
         rest, held, starts = split
         judged = [agent]
@@ -43,8 +45,8 @@ def assess(agent: LinearAgent, data: Transitions) -> dict[str, Any]:
                 judged.append(twin.fit(rest))
             if enumerated:
                 found["held_out_bellman_error"] = bellman_error(twin, held.sample(SAMPLE, rng))
-            if share := agent.facts.get("imitation"):
-                lean_on_log(twin, rest, rng, share)
+            if enumerated and found["imitation"]:
+                lean_on_log(twin, rest, rng, found["imitation"])
         try:
             both = [estimate_return(one, held, gamma=agent.head.gamma, starts=starts) for one in judged]
         except ValueError as error:  # past a limit, which must not cost the run its summary

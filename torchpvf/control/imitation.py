@@ -78,7 +78,7 @@ def written_in(basis: Basis, states: Tensor, targets: Tensor, weight: Tensor | N
 
 
 def ranked_in(basis: Basis, states: Tensor, liking: Tensor) -> Tensor:
-    """As ``written_in``, where only the favourite of each row matters: one that leads by a margin of 1 is left alone."""
+    """As ``written_in``, where only each row's favourite matters: a lead of more than 1 is no error."""
     ridge = _ridge(basis, states, 1.05 - (SHARPNESS * liking).softmax(1).amax(1))
     top, favourite = liking.to(ridge.weight).max(1, keepdim=True)
     targets = wanted = liking.to(top) - top

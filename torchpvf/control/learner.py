@@ -108,7 +108,7 @@ class QLearner:
         if last and start is not None and not (offline or prior or basis.discrete):
             self._moved = self._spread_news(batch, start)
         while offline and last and limit and limit < size:  # carry the solution over to ever more rows
-            limit = size if 12 * limit > size else 6 * limit
+            limit = size if 10 * limit > size else 4 * limit
             del batch  # before the next one is made
             batch = head.batch(agent.basis, data if limit == size else data.sample(ranks.share(limit), rng), ranks)
             self._solve(batch, self._q_in(batch), offline, prior)

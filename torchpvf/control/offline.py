@@ -54,6 +54,7 @@ class CautiousLearner(ModelLearner):
         self.model: _Dynamics = _Dynamics(Modelling())
         self._logs: tuple[Transitions, Transitions] | None = None
         self._penalties: list[Bonus] = []
+        self._imitation = 0.0  # 1 if no stage beat the clone
 
     def learn(
         self, data: Transitions, rng: np.random.Generator, ranks: Ranks, *, progress: float, offline: bool
@@ -68,7 +69,9 @@ class CautiousLearner(ModelLearner):
         finally:
             self._logs, self._penalties, self.model.settled = None, [], False
         if self.agent.fitted:
-            self.agent.bind(**{**self.agent.facts, "spaces": data.spaces, "held_out": parted})
+            self.agent.bind(
+                **{**self.agent.facts, "spaces": data.spaces, "held_out": parted, "imitation": self._imitation}
+            )
         return scalars
 
     def bonuses(self, offline: bool) -> list[Bonus]:
@@ -87,14 +90,13 @@ class CautiousLearner(ModelLearner):
         rows = torch.cat([model.states, 1.5 * model.actions], 1)
         neighbors = Neighbors(rows[:: max(len(rows) // SAMPLE, 1)], 0, rng)
         best, kept, waited = judge(agent), copy.deepcopy(agent.state_dict()), 0
+        self._imitation = float(not self.going_on)
         for anchor in ANCHORS:
             self._penalties = [_Penalty(model, behavior, neighbors, anchor)]
             scalars = super()._round(steps, spaces, share, progress, offline)
-            score = judge(agent)
-            best, kept, waited = (
-                (score, copy.deepcopy(agent.state_dict()), 0) if score > best else (best, kept, waited + 1)
-            )
-            if waited == PATIENCE:
+            if (score := judge(agent)) > best:
+                best, kept, waited, self._imitation = score, copy.deepcopy(agent.state_dict()), 0, 0.0
+            elif (waited := waited + 1) == PATIENCE:
                 break
         agent.load_state_dict(kept)
         return {**scalars, "basis/num_features": agent.basis.num_features}

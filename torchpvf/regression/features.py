@@ -7,6 +7,7 @@ from torch import Tensor
 
 CACHE_BYTES = 1 << 30  # features up to this size are kept; the rest are recomputed, a block at a time
 BLOCK, PANEL = 4_096, 64
+SKETCH_ROWS = 100_000  # among so many, a leverage is either tiny or an outlier's, and need not be exact
 
 
 class Features:
@@ -79,12 +80,19 @@ class Features:
         return grams.triu() + grams.triu(1).mT
 
     def quadratic(self, matrices: Sequence[Tensor]) -> Tensor:
-        """``φᵀ M φ`` ``(size, c)`` for each row ``φ`` and each of ``c`` positive definite matrices."""
-        roots = [torch.linalg.cholesky(matrix).to(self.dtype) for matrix in matrices]
-        result = roots[0].new_zeros(self.size, len(roots))
+        """``φᵀ M φ`` ``(size, c)`` for each row ``φ`` and each of ``c`` positive definite matrices.
+
+        Past ``SKETCH_ROWS`` it is found by a random projection, with a standard error of 18%.
+        """
+        roots = torch.linalg.cholesky(torch.stack(list(matrices))).to(self.dtype)
+        starts = range(0, self.width, 2 * PANEL)
+        panels = [(start, roots[:, start:, start : start + 2 * PANEL]) for start in starts]  # the lower triangle only
+        if self.size > SKETCH_ROWS and self.width > 2 * PANEL:
+            sketch = torch.randn(self.width, PANEL, generator=torch.Generator().manual_seed(0)).to(roots)
+            panels = [(0, roots @ torch.linalg.qr(sketch)[0] * (self.width / PANEL) ** 0.5)]
+        panels = [(start, panel.transpose(0, 1).flatten(1)) for start, panel in panels]
+        result = roots.new_zeros(self.size, len(roots))
         for rows, features in self.blocks(BLOCK // 4):
-            for place, root in enumerate(roots):
-                for start in range(0, self.width, 2 * PANEL):  # the lower triangle only
-                    product = features[:, start:] @ root[start:, start : start + 2 * PANEL]
-                    result[rows, place] += product.square_().sum(1)
+            for start, panel in panels:
+                result[rows] += (features[:, start:] @ panel).square_().view(len(features), len(roots), -1).sum(2)
         return result
