@@ -81,6 +81,15 @@ def test_lookahead_finds_the_advantages_as_far_as_the_solve_is_noisy(error, shar
     torch.testing.assert_close(q, share * torch.tensor([0, 0.1, 0.1]).expand_as(q), atol=1e-3, rtol=0)
 
 
+def test_lookahead_keeps_the_values_of_the_actions_that_were_taken():
+    obs, action, next_obs = line()
+    action = np.where(np.arange(2_000) % 4, 1, action)  # mostly the one that pays
+    batch = batch_of(pvf.Transitions(obs, action, action == 1, next_obs, np.zeros(2_000)))
+    modelled = torch.tensor([-1.0, 2.0, -1.0]).expand(2_000, 3)
+    weight = look_ahead(ActionRidge(batch, 1e-4, 1e-3), torch.zeros(3, 3).double(), modelled, 100 * batch.weight, 1)
+    assert batch.taken(batch.features.times(weight)).mean().item() == pytest.approx(0, abs=1e-3)
+
+
 def test_lookahead_knows_that_an_action_ends_the_episode():
     obs, action, next_obs = line()
     batch = batch_of(pvf.Transitions(obs, action, 0 * action, next_obs, action == 2))

@@ -116,6 +116,7 @@ def test_promised_against_earned_return():
     unpaid = pvf.Transitions([0, 1, 0], [0, 0, 0], [0, 0, 1], [1, 2, 1], [0, 1, 0])
     assert promised_and_earned(agent, unpaid) == pytest.approx((8 / 3, 1))
     assert action_spread(unpaid) == 0
+    assert promised_and_earned(agent, pvf.Transitions([0], [0], [1], [1], [0], [1])) == pytest.approx((2, 3))
 
 
 def test_the_values_really_used_are_recorded():
@@ -184,6 +185,13 @@ def test_a_tables_novelty_does_not_return_to_what_the_round_has_tried():
     with warnings.catch_warnings(action="ignore"):
         data = pvf.train(env, 1_200, exploration=exploration).experience
     assert len((5 * data.obs[:, 0] + data.action).unique()) == 500
+
+
+def test_a_single_copy_takes_turns_at_novelty_and_at_reward():
+    env = scripted(Discrete(1), Discrete(2), lambda state, action: (0, action, True))
+    exploration = pvf.Exploration(num_envs=1, epsilon=0, novelty=0.5, round_steps=50)
+    greedy = pvf.train(env, 250, exploration=exploration).experience.action.view(5, 50).all(1)
+    assert greedy[1:].sum() == 2
 
 
 def test_a_tables_novelty_does_not_shun_endings():

@@ -145,6 +145,14 @@ def test_a_controller_with_memory_sees_one_episode_at_a_time():
     assert seen == [0, 1, 2, 3, 4] * 3
 
 
+def test_a_policy_that_changes_its_argument_does_not_change_the_data():
+    def scribbling(obs):
+        obs[:] = -7
+        return 1
+
+    assert pvf.collect(Corridor, 20, policy=scribbling).obs.min() >= 0
+
+
 SEEN = []
 
 

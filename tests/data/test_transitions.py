@@ -140,3 +140,8 @@ def test_concatenation_reorders_next_observations_and_keeps_masks():
     assert both.next_obs.tolist() == [[1.5, 8.5], [2.5, 9.5]] * 2
     assert both.mask.tolist() == masks["mask"] + [[1, 1]] * 2
     assert both.next_mask.tolist() == masks["next_mask"] + [[1, 1]] * 2
+
+
+def test_concatenation_counts_every_parts_dropped_rows():
+    parts = [pvf.Transitions([0.5], [0], [0], [1.5], [0], dropped=count) for count in (2, 3)]
+    assert pvf.Transitions.concatenate(parts).dropped == 5
