@@ -9,7 +9,8 @@ from scipy.sparse.linalg import splu
 
 HORIZON = 5_000  # steps of detour that are worth as much as arriving at all
 GREED = 0.7  # the first policy's weight on the action that a potential prefers
-SETTLED, MOST_ROUNDS = 0.005, 12  # the mean gain in the time to a goal, as a share, at which improving stops
+SETTLED = 0.02  # of the time to a goal: improving stops when no cell would gain more
+MOST_ROUNDS, SWEEPS = 12, 20
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,12 @@ class Chain:
     @cached_property
     def _onward(self) -> sp.csr_array:
         return self.moves[:, : self.size]
+
+    @cached_property
+    def _stays(self) -> np.ndarray:
+        """``(u, m)`` the chance that a choice leaves the state in its cell."""
+        rows = np.arange(self.moves.shape[0])
+        return np.asarray(self.moves[rows, rows % self.size]).reshape(-1, self.size)
 
     def expected(self, values: np.ndarray, at_end: np.ndarray | None = None) -> np.ndarray:
         """``(u, m)`` the mean of ``values`` one step on. Where the episode ends, ``at_end`` or zero takes over."""
@@ -78,16 +85,14 @@ class Chain:
         going, reward = np.isinf(goal) & (True if within is None else within), gamma * self.expected(0 * prize, prize)
         downhill = self.greedy(self.expected(potential.max() - potential, prize * np.ptp(potential)))
         policy = GREED * downhill + (1 - GREED) * self.tried / self.tried.sum(0).clip(1)
-        steps = np.full(self.size, np.inf)
         for _ in range(MOST_ROUNDS):
-            worth, before = self.evaluate(policy * going, reward, gamma, prize), steps
+            worth = hoped = self.evaluate(policy * going, reward, gamma, prize)
+            for _ in range(SWEEPS):  # each choice is kept up until it leaves the cell, so news travels a cell a sweep
+                q = (reward + gamma * (self.expected(hoped) - self._stays * hoped)) / (1 - gamma * self._stays)
+                hoped = np.where(going, q.max(0), prize)
             with np.errstate(divide="ignore"):
-                steps = -HORIZON * np.log(worth.clip(0, 1))
-            there = np.isfinite(steps) & going
-            if not there.any() or np.mean(1 - steps[there] / before[there]) < SETTLED:
+                steps, fewer = -HORIZON * np.log(np.clip([worth, hoped], 0, 1))
+            if (fewer >= (1 - SETTLED) * steps - 0.5).all():
                 break
-            for _ in range(10):
-                q = reward + gamma * self.expected(worth)
-                worth = np.where(going, q.max(0), prize)
             policy = 1.0 * self.greedy(q)
-        return steps
+        return np.asarray(steps)

@@ -188,7 +188,7 @@ def steered_moves(steps: Steps, controls: np.ndarray, stride: np.ndarray) -> tup
     (a, b), line = both.coords, points[both.col] - points[both.row]
     ways, ahead = line @ np.linalg.pinv(stride), walked[a, b]
     # A step that the data shows only backwards is barred if it was tried in vain.
-    failed = ((steps.after - steps.before) * meant).sum(1) < 0.3 * np.square(meant).sum(1)
+    failed = steps.plain & (((steps.after - steps.before) * meant).sum(1) < 0.3 * np.square(meant).sum(1))
     against = np.stack([np.bincount(steps.source, failed * part, size) for part in _unit(meant).T], 1)
     against = around @ against
     barred = (against[a] * _unit(line)).sum(1) > 0.5

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchpvf.bases.cells import blend, padded
+from torchpvf.data.rows import distinct_rows
 from torchpvf.data.transitions import Transitions
 from torchpvf.graph.landmarks import candidate_pool, farthest_points
 from torchpvf.graph.moves import CHOICES
@@ -34,6 +35,8 @@ def partition(data: Transitions, motion: Motion, count: int | None, rng: np.rand
     points = ((states.double() - states.double().mean(0)) * factor)[:, factor > 0]
     count = count or int(np.clip(len(data) // (REPLAYED_ROWS if motion.drifts else ROWS_A_CELL), 16, MOST_CELLS))
     numbered = torch.column_stack([points, torch.arange(len(points))])
+    if len(thinned := distinct_rows(points.numpy().round())[0]) >= 4 * count:  # so that rare places get their share
+        numbered = numbered[thinned]
     pool = candidate_pool(numbered, 25 * count, rng)[:, -1].long()
     chosen = pool[farthest_points(points[pool], min(count, len(pool)), exact=count)]
     locator = Locator(points[chosen])
