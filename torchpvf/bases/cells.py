@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchpvf.bases.base import Basis, rank_roughness
 from torchpvf.graph.modes import is_concrete
@@ -27,6 +28,7 @@ class CellBasis(Basis, inferred=False):
         table: ``(m, a few)``, each cell and its nearest neighbours in the graph, padded with ``m``.
         anchors, anchor_cells: States of the data, and the cell of each.
         values, slope: ``(m, k)`` and ``(width, k)``. The features are the blend plus ``(obs - center) @ slope``.
+        details: ``(anchors, j)`` or empty. Those of the nearest anchors are added to the last ``j`` features.
     """
 
     center: Tensor
@@ -37,11 +39,12 @@ class CellBasis(Basis, inferred=False):
     anchor_cells: Tensor
     values: Tensor
     slope: Tensor
+    details: Tensor
 
     def __init__(self, *buffers: str) -> None:
-        super().__init__(*GEOMETRY, "values", "slope", *buffers)
+        super().__init__(*GEOMETRY, "values", "slope", "details", *buffers)
 
-    def extended(self, values: Tensor, slope: Tensor) -> "CellBasis":
+    def extended(self, values: Tensor, slope: Tensor, details: Tensor) -> "CellBasis":
         """A basis on the same cells, with more features after these."""
         other, geometry = CellBasis().to(self.device), {name: getattr(self, name) for name in GEOMETRY}
         other._store(
@@ -49,6 +52,7 @@ class CellBasis(Basis, inferred=False):
             **geometry,
             values=torch.cat([self.values, values.to(self.values)], 1),
             slope=torch.cat([self.slope, slope.to(self.slope)], 1),
+            details=details,
             roughness=torch.cat([self.roughness, rank_roughness(1).to(self.roughness).expand(values.shape[1])]),
         )
         other._locator = self._locator  # whose tree is built once
@@ -82,6 +86,8 @@ class CellBasis(Basis, inferred=False):
         table = self._table[self._homes[nearest]]
         weights = blend(queries[:, None], self._points[table], gap).flatten(1) / votes
         blended = (weights[:, None] @ self.values[table.flatten(1).clamp_max(len(self.values) - 1)])[:, 0]
+        if len(self.details):
+            blended = blended + pad(self.details[nearest].mean(1), (blended.shape[1] - self.details.shape[1], 0))
         return torch.addmm(blended, obs.to(self.center) - self.center, self.slope)
 
     def _restore(self) -> None:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from torchpvf.bases import OneHotBasis
 from torchpvf.bases.cells import CellBasis
@@ -23,6 +24,7 @@ class Steering(NamedTuple):
 
     table: np.ndarray  # (m, n)
     slope: np.ndarray  # (width, n)
+    details: np.ndarray  # (anchors, n), added at each anchor; or empty
 
     def through(self, motion: Motion, spaces: Spaces) -> "Steering":
         """If this gives rates, as shares of their top speed, the feedback law on the actions that brings them about."""
@@ -35,22 +37,22 @@ class Steering(NamedTuple):
             gain, offset = (push / motion.speed).T, -np.square(push).sum(1) / 2
         slope = (self.slope * motion.speed) @ gain
         slope[motion.rates] -= gain
-        return Steering((self.table * motion.speed) @ gain + offset, slope)
+        return Steering((self.table * motion.speed) @ gain + offset, slope, self.details)
 
 
 def make_agent(cells: CellBasis, spaces: Spaces, steering: Steering, values: np.ndarray, gamma: float) -> LinearAgent:
     """An agent on the eigenfunctions and, after them, the few features that are its own policy and values."""
-    table, slope = torch.from_numpy(steering.table), torch.from_numpy(steering.slope)
+    table, slope, details = map(torch.from_numpy, steering)
     table, value = table + cells.center.cpu() @ slope, torch.from_numpy(values)[:, None]
     if spaces.continuous:
-        table, slope = torch.cat([table, value], 1), torch.nn.functional.pad(slope, (0, 1))
+        table, slope, details = torch.cat([table, value], 1), pad(slope, (0, 1)), pad(details, (0, 1))
     else:
         table = value + table - table.amax(1, keepdim=True)
     if spaces.discrete and not cells.facts["gap"] and len(table) <= COMPLETE:  # a table can learn any value later
         basis = OneHotBasis().to(cells.device).fit(cells.landmarks.round().view(-1, *spaces.obs_shape))
         agent, weight = LinearAgent(basis), table.T[:, basis.index(cells.landmarks.round()).argsort().cpu()]
     else:
-        agent = LinearAgent(cells.extended(table, slope))
+        agent = LinearAgent(cells.extended(table, slope, details))
         weight = torch.eye(agent.basis.num_features, dtype=torch.float64)[cells.num_features :]
     if spaces.continuous:
         agent.head = ActorCriticHead().to(cells.device)

@@ -156,7 +156,7 @@ class Scouts:
         left = np.full(len(visits), np.inf)
         left[self.rng.choice(len(visits), TARGETS, p=need / need.sum())] = 0
         steps = plan(world, left)
-        table, slope = world.steering(descent(world, steps, left))
+        table, slope, _ = world.steering(descent(world, steps, left))
         least, waited = np.inf, 0
         for _ in range(int(min(2 * steps[here] + 10, 2_000))):
             cell, new = self._where(world)

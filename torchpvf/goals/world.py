@@ -32,6 +32,7 @@ PULL = 3.0  # gaps: from this far off, the way back to the data weighs as much a
 SAFE = 0.97  # of an action's bounds, which a tanh cannot reach
 COARSE = 0.4  # the gap over the landmarks' spread (if they drift, in any column) past which cells are too few
 STALL = 3.0  # a move that a wall stopped counts as this many in the wrong direction, since it may be repeated forever
+SHUN = 1.5  # what a blocked direction loses, in the usual difference between the best and the worst
 KEPT = ("obs", "action", "next_obs", "terminated", "truncated")
 
 
@@ -49,6 +50,7 @@ class World(CellBasis):
         moves, effects, edges: Sparse matrices, as ``(3, entries)`` rows, columns and values. They are the ``chain``;
             what each control does to the cells' weights in the blend; and the flow between cells.
         replayed: Another, if the state drifts: the share of each kept row in each choice's steps.
+        blocked: ``(anchors, directions)``, where a wall stops each enumerated action, or each control either way.
         stalls: ``(m, actions)``, the share of each enumerated action's steps that moved nothing.
         starts, visits: ``(m,)``, the episodes that began in each cell, and the steps from or to it.
         counts: How many steps of the data each of the kept rows stands for.
@@ -63,13 +65,14 @@ class World(CellBasis):
     replayed: Tensor
     headings: Tensor
     stalls: Tensor
+    blocked: Tensor
     starts: Tensor
     visits: Tensor
     counts: Tensor
 
     def __init__(self, options: ModelOptions) -> None:
         own = ("eigenvalues", "norms", "moves", "effects", "edges", "headings", "stalls", "starts", "visits", "counts")
-        super().__init__(*own, "replayed", *(f"kept_{name}" for name in KEPT))
+        super().__init__(*own, "replayed", "blocked", *(f"kept_{name}" for name in KEPT))
         self.options = options
         limits.FEATURES.check(options.num_features or 0)
         limits.DENSE_NODES.check(options.num_landmarks or 0)
@@ -106,8 +109,14 @@ class World(CellBasis):
             points, chosen, cell, gap, apart = partition.partition(data, motion, self.options.num_landmarks, rng)
         size, source, target = len(chosen), cell[first].numpy(), cell[second].numpy()
         before, after, centers = (points[rows].numpy() for rows in (first, second, chosen))
-        steps = Steps(before, after, source, target, data.terminated.numpy(), centers, gap, apart, motion.drifts)
-        table = partition.neighbors(points[chosen], steps.links, gap) if gap else torch.arange(size)[:, None]
+        ended, controls = (
+            data.terminated.numpy(),
+            motion.controls(data) if gap or data.spaces.continuous else before[:, :0],
+        )
+        steps = Steps(before, after, source, target, ended, centers, gap, apart, motion, controls)
+        table = (
+            partition.neighbors(points[chosen], steps.links, steps.barred, gap) if gap else torch.arange(size)[:, None]
+        )
         tables = _dynamics(data, motion, steps, table)
         edges = steps.flows(steps.weight)
         spectrum, parts = self._spectrum(edges)
@@ -127,6 +136,9 @@ class World(CellBasis):
             table=table,
             anchors=states[anchors],
             anchor_cells=torch.cat([torch.arange(size), cell[anchors[size:]]]),
+            blocked=torch.from_numpy(
+                steps.obstacles.at(points[anchors].numpy()) if steps.obstacles else np.zeros((0, 0))
+            ),
             values=spectrum.vectors,
             slope=torch.zeros(states.shape[1], len(spectrum.values)),
             eigenvalues=spectrum.values,
@@ -229,7 +241,13 @@ class World(CellBasis):
             wanted = np.arctanh(SAFE * wanted.clip(-1, 1))
         if len(self.headings):
             slope[self.motion.factor > 0] = -self.pull * self.motion.factor[self.motion.factor > 0, None]
-        return Steering(wanted - self.landmarks.numpy(force=True) @ slope, slope).through(self.motion, self.spaces)
+        details = self.blocked.numpy(force=True)
+        if len(details) and self.spaces.continuous:
+            details = SHUN * np.diff(details.reshape(len(details), 2, -1), axis=1)[:, 0]
+        elif len(details):
+            details = -SHUN * np.median(np.ptp(wanted, axis=1)) * details
+        table = wanted - self.landmarks.numpy(force=True) @ slope
+        return Steering(table, slope, details).through(self.motion, self.spaces)
 
     @property
     def pull(self) -> np.ndarray:
@@ -243,17 +261,16 @@ def _dynamics(data: Transitions, motion: Motion, steps: Steps, table: Tensor) ->
     size, spaces, nothing = steps.size, data.spaces, sp.csr_array((0, 0))
     unused = {"effects": nothing, "replayed": nothing, "headings": np.zeros((0, 0)), "stalls": np.zeros((size, 0))}
     if motion.drifts:
-        held = replay.levels(spaces.action_dim) if spaces.continuous else np.eye(len(spaces.labels))
-        moves, rows = replay.replayed_moves(steps, motion.controls(data), held, table, named=not spaces.continuous)
+        moves, rows = replay.replayed_moves(steps, table)
         return {**unused, "moves": moves, "replayed": rows}
     if not (spaces.continuous or len(motion.rates)):
         action = data.action_index.numpy()
         choices = outcomes.enumerated_choices(steps.source, size, action, len(spaces.labels))
     elif len(motion.stride):
-        moves, headings = outcomes.steered_moves(steps, motion.controls(data), motion.stride)
+        moves, headings = outcomes.steered_moves(steps)
         return {**unused, "moves": moves, "headings": headings}
     else:
-        choices = outcomes.continuous_choices(steps, motion.controls(data))
+        choices = outcomes.continuous_choices(steps)
     ends = (steps.before, steps.source), (steps.after, steps.target)
     before, after = (partition.blends(*end, torch.from_numpy(steps.points), table, steps.gap) for end in ends)
     effects = choices.levers @ (

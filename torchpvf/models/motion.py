@@ -33,6 +33,7 @@ class Motion:
         stride: ``(controls, d)``, the move that each control makes in the graph's coordinates. It is empty if the
             controls, which are the rates or else the actions, do not set the direction of a move.
         drifts: Whether they do not because the state moves on by itself, as a pendulum's does.
+        continuous: Whether the actions are.
     """
 
     scale: np.ndarray
@@ -42,6 +43,7 @@ class Motion:
     push: np.ndarray
     stride: np.ndarray
     drifts: bool = False
+    continuous: bool = False
 
     @property
     def factor(self) -> np.ndarray:
@@ -54,9 +56,8 @@ class Motion:
 
     @classmethod
     def from_lists(cls, saved: dict[str, Any]) -> "Motion":
-        kinds = {"twin": int, "rates": int}
-        arrays = {name: np.array(value, kinds.get(name, float)) for name, value in saved.items() if name != "drifts"}
-        return cls(**arrays, drifts=saved["drifts"])
+        kinds, flags = {"twin": int, "rates": int}, {name: saved[name] for name in ("drifts", "continuous")}
+        return cls(**{name: np.array(value, kinds.get(name, float)) for name, value in saved.items()} | flags)
 
     @classmethod
     def of_table(cls, width: int) -> "Motion":
@@ -91,11 +92,11 @@ class Motion:
         graph = (scale > 0) & (twin == np.arange(len(twin)))
         stride, miss = _robust_fit(controls, (change * scale)[:, graph])
         if (miss <= DIRECT * (controls @ stride).std(0))[own[graph]].all():
-            return cls(scale, twin, rates, speed, push, stride)
+            return cls(scale, twin, rates, speed, push, stride, False, data.spaces.continuous)
         if len(rates):
             return cls.fit(data, free_rates=False)
         drifts = _flows((obs * scale)[:, graph], (change * scale)[:, graph] - controls @ stride)
-        return cls(scale, twin, rates, speed, push, np.zeros(0), drifts)
+        return cls(scale, twin, rates, speed, push, np.zeros(0), drifts, data.spaces.continuous)
 
 
 def _flows(points: np.ndarray, moves: np.ndarray) -> bool:

@@ -10,6 +10,8 @@ from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import cKDTree
 
 from torchpvf.graph.walls import JUMP
+from torchpvf.models.motion import Motion
+from torchpvf.models.obstacles import Obstacles, unit
 
 TILT, DIRECTIONS = 3.0, 16  # a choice of continuous controls weighs a cell's rows by exp(TILT · direction · control)
 DOUBTED = 0.002  # the chance of a step that may be a leak through a wall
@@ -30,7 +32,7 @@ class Steps:
         points: ``(m, d)``, the landmarks.
         gap: The usual distance between neighbouring landmarks; zero if each state is a cell.
         apart: ``(m, m)``, whether a wall parts two cells, if that is known.
-        drifts: As in ``Motion``. Such states have no walls, but their trails seldom meet.
+        motion, controls: What moves the states, and ``(N, c)`` the controls of each row.
     """
 
     before: np.ndarray
@@ -41,11 +43,12 @@ class Steps:
     points: np.ndarray
     gap: float
     apart: np.ndarray | None
-    drifts: bool = False
+    motion: Motion
+    controls: np.ndarray
 
     def __post_init__(self) -> None:
         """Endings that most who come to the same place escape, as at goals that move, are no part of the world."""
-        if self.gap and self.ended.any() and not self.drifts:
+        if self.gap and self.ended.any() and not self.motion.drifts:
             entries = np.bincount(self.target[self.ended | (self.source != self.target)])
             places = self.target[self.ended]
             self.ended = self.ended & (np.median(np.bincount(places)[places] / entries[places]) >= FATAL)
@@ -64,15 +67,40 @@ class Steps:
         return np.asarray((self.lengths > JUMP * np.quantile(self.lengths[self.lengths > 0], 0.9)) & (self.gap > 0))
 
     @cached_property
+    def obstacles(self) -> Obstacles | None:
+        """If the actions set the direction of a move."""
+        stride, plain = self.motion.stride, self.plain
+        if not len(stride) or len(self.motion.rates):
+            return None
+        directions = np.r_[stride, -stride] if self.motion.continuous else stride
+        return Obstacles(self.before[plain], self.after[plain], self.controls[plain] @ stride, directions, 2 * self.gap)
+
+    @cached_property
+    def walled(self) -> np.ndarray:
+        """``(m, m)`` whether a wall stands in the way from a landmark to one that a move joins it with."""
+        walled = np.zeros((self.size, self.size), bool)
+        if self.obstacles is not None:
+            bumpy = np.bincount(self.source[self.plain], self.obstacles.failed, self.size) > 0
+            a, b = ((moves := self.flows(1.0 * self.plain)) + moves.T).nonzero()
+            a, b = a[bumpy[a] | bumpy[b]], b[bumpy[a] | bumpy[b]]
+            walled[a, b] = self.obstacles.between(self.points[a], self.points[b])
+        return walled
+
+    @cached_property
+    def barred(self) -> np.ndarray:
+        """``walled``, or ``apart``."""
+        return self.walled if self.apart is None else self.walled | self.apart
+
+    @cached_property
     def weight(self) -> np.ndarray:
         """Of each row. Doubted is a step through a wall, or a rare one between cells that no busy route joins."""
-        if not self.gap or self.drifts:
+        if not self.gap or self.motion.drifts:
             return np.ones(len(self.source))
         counts = self.flows(1.0).tocoo()
         busy = (counts.sum(0) + counts.sum(1)) / 2
         common = counts.data >= (0.02 * np.sqrt(busy[counts.row] * busy[counts.col])).clip(max=3)
         roads = sp.csr_array((1.0 * common, counts.coords), counts.shape) + sp.eye_array(self.size)
-        joined = ((roads @ roads @ roads).toarray() > 0) & (True if self.apart is None else ~self.apart)
+        joined = ((roads @ roads @ roads).toarray() > 0) & ~self.barred
         return np.where(joined[self.source, self.target] | ~self.plain, 1, DOUBTED)
 
     def flows(self, weight: np.ndarray | float) -> sp.csr_array:
@@ -99,7 +127,7 @@ class Steps:
         """
         links = self.walked + self.walked.T
         a, b = cKDTree(self.points).query_pairs(BESIDE * self.gap, output_type="ndarray").T
-        if self.drifts:
+        if self.motion.drifts:  # there are no walls, but trails seldom meet
             return sp.csr_array((np.ones(2 * len(a)), (np.r_[a, b], np.r_[b, a])), links.shape)
         traffic, (i, j) = links.sum(1), links.nonzero()
         roads = sp.csr_array((np.linalg.norm(self.points[i] - self.points[j], axis=1), (i, j)), links.shape)
@@ -150,9 +178,9 @@ def enumerated_choices(cell: np.ndarray, size: int, action: np.ndarray, count: i
     return Choices(means, means)
 
 
-def continuous_choices(steps: Steps, controls: np.ndarray) -> Choices:
+def continuous_choices(steps: Steps) -> Choices:
     """The choices lean along each axis both ways, then between neighbouring axes, and last nowhere."""
-    members, cell, axes = steps.members, steps.source, np.eye(controls.shape[1])
+    members, cell, controls, axes = steps.members, steps.source, steps.controls, np.eye(steps.controls.shape[1])
     pairs = np.r_[axes[1:] + axes[:-1], axes[1:] - axes[:-1]][: max(DIRECTIONS // 2 - len(axes), 0)] / 2**0.5
     tilts = np.exp(TILT * np.r_[axes, -axes, pairs, -pairs, axes[:1] * 0] @ controls.clip(-1, 1).T)
     centred = controls - (members @ controls)[cell]
@@ -177,23 +205,18 @@ def counted_moves(steps: Steps, choices: Choices) -> sp.csr_array:
     return normalized(moves + sp.vstack([normalized(back)] * len(tried), "csr") * chance)
 
 
-def steered_moves(steps: Steps, controls: np.ndarray, stride: np.ndarray) -> tuple[sp.csr_array, np.ndarray]:
+def steered_moves(steps: Steps) -> tuple[sp.csr_array, np.ndarray]:
     """``Chain.moves`` for controls that set the direction, and the unit control ``(u·m, controls)`` of each choice.
 
     A choice is to walk to a neighbouring cell, at the controls' own pace rather than the data's, or last to seek the
     cell's jumps and endings. Those also befall the other choices, as often as the cell's rows.
     """
-    size, walked, meant = steps.size, steps.walked, controls @ stride
+    size, walked, controls, stride = steps.size, steps.walked, steps.controls, steps.motion.stride
     both, points, around = steps.links.tocoo(), steps.points, (walked + walked.T + sp.eye_array(size)).sign()
     (a, b), line = both.coords, points[both.col] - points[both.row]
     ways, ahead = line @ np.linalg.pinv(stride), walked[a, b]
-    # A step that the data shows only backwards is barred if it was tried in vain.
-    failed = steps.plain & (((steps.after - steps.before) * meant).sum(1) < 0.3 * np.square(meant).sum(1))
-    against = np.stack([np.bincount(steps.source, failed * part, size) for part in _unit(meant).T], 1)
-    against = around @ against
-    barred = (against[a] * _unit(line)).sum(1) > 0.5
     pace = (1 / abs(ways).max(1).clip(1)) * both.data / (both.data + 1)  # well-trodden ways are the surer
-    pace *= np.where(ahead > 0, 1, np.where(barred, BACKWARDS, UNSEEN))
+    pace *= np.where(steps.walled[a, b], BACKWARDS, np.where(ahead >= 1, 1, UNSEEN))
 
     slot = np.arange(len(a)) - a.searchsorted(a)
     count, cells = slot.max(initial=0) + 2, np.arange(size)
@@ -205,7 +228,7 @@ def steered_moves(steps: Steps, controls: np.ndarray, stride: np.ndarray) -> tup
     rows, a = np.r_[rows, (count - 1) * size + waits], np.r_[a, waits]
     moves += sp.csr_array((np.ones(len(a)), (rows, a)), (count * size, size)) @ hazards
     headings = np.zeros((count * size, controls.shape[1]))
-    headings[rows] = _unit(np.r_[ways, (around @ (steps.members @ (controls * ~steps.plain[:, None])))[waits]])
+    headings[rows] = unit(np.r_[ways, (around @ (steps.members @ (controls * ~steps.plain[:, None])))[waits]])
     return normalized(moves), headings
 
 
@@ -214,7 +237,3 @@ def normalized(matrix: sp.sparray) -> sp.csr_array:
     result = sp.csr_array(sp.diags_array(1 / matrix.sum(1).clip(1e-300)) @ matrix)
     result.eliminate_zeros()
     return result
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-300))

@@ -48,11 +48,14 @@ def partition(data: Transitions, motion: Motion, count: int | None, rng: np.rand
     return Partition(points, chosen[used], cell, gap, sides.apart[np.ix_(used, used)] if sides else None)
 
 
-def neighbors(points: Tensor, links: sp.csr_array, gap: float) -> Tensor:
-    """``(m, NEIGHBORS)``: each cell, then the nearest that are one or two ``links`` away, padded with ``m``."""
+def neighbors(points: Tensor, links: sp.csr_array, barred: np.ndarray, gap: float) -> Tensor:
+    """``(m, NEIGHBORS)``: each cell, then the nearest that are one or two ``links`` away, padded with ``m``.
+
+    Cells between which the way is ``barred``, if only in one direction, are no neighbours.
+    """
     distances = torch.cdist(points, points)
-    short = 1.0 * (links >= 1) + sp.eye_array(len(points))
-    distances[torch.from_numpy((short @ short).toarray() == 0) | (distances > 3 * gap)] = torch.inf
+    short = (links >= 1) * (1.0 - (barred := barred | barred.T)) + sp.eye_array(len(points))
+    distances[torch.from_numpy((short @ short).toarray() * ~barred == 0) | (distances > 3 * gap)] = torch.inf
     distances, table = distances.fill_diagonal_(-1).topk(min(NEIGHBORS, len(points)), largest=False)
     return table.where(distances.isfinite(), len(points))
 

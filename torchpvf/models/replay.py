@@ -35,15 +35,12 @@ def levels(width: int) -> np.ndarray:
     return np.array(list(itertools.product(np.linspace(-1, 1, 5 if width == 1 else 3), repeat=width)))
 
 
-def replayed_moves(steps: Steps, controls: np.ndarray, choices: np.ndarray, table: Tensor, *, named: bool) -> Replay:
-    """Hold each of the ``choices`` ``(u, c)`` from each landmark.
-
-    Args:
-        controls: ``(N, c)``, those of the rows.
-        named: Whether they are one-hot. Then an action is replayed on its own rows alone.
-    """
+def replayed_moves(steps: Steps, table: Tensor) -> Replay:
+    """Hold each choice from each landmark. An enumerated action is replayed on its own rows alone."""
+    controls, named = steps.controls, not steps.motion.continuous
+    choices = np.eye(controls.shape[1]) if named else levels(controls.shape[1])
     size, gap, change = steps.size, steps.gap, steps.after - steps.before
-    inputs, slopes, cells = np.c_[steps.before, controls], _slopes(steps, controls), cKDTree(steps.points)
+    inputs, slopes, cells = np.c_[steps.before, controls], _slopes(steps), cKDTree(steps.points)
     apart = 1e6 * gap * named * np.arange(controls.shape[1])
     tree = cKDTree(np.c_[steps.before, controls @ apart], balanced_tree=False)
     place, control = np.tile(steps.points, (len(choices), 1)), choices.repeat(size, 0)
@@ -78,9 +75,9 @@ def replayed_moves(steps: Steps, controls: np.ndarray, choices: np.ndarray, tabl
     )
 
 
-def _slopes(steps: Steps, controls: np.ndarray) -> np.ndarray:
+def _slopes(steps: Steps) -> np.ndarray:
     """``(m, d + c, d)``: how a step changes with its start and its controls, near each landmark."""
-    rows = np.flatnonzero(~steps.jumped)
+    rows, controls = np.flatnonzero(~steps.jumped), steps.controls
     inputs, change = np.c_[steps.before, controls][rows], (steps.after - steps.before)[rows]
     overall = np.linalg.lstsq(inputs - inputs.mean(0), change - change.mean(0), rcond=1e-9)[0]
     near = cKDTree(steps.before[rows], balanced_tree=False).query(steps.points, range(1, min(FITTED, len(rows)) + 1))[1]
