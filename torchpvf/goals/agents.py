@@ -37,7 +37,7 @@ class Steering(NamedTuple):
             gain, offset = (push / motion.speed).T, -np.square(push).sum(1) / 2
         slope = (self.slope * motion.speed) @ gain
         slope[motion.rates] -= gain
-        return Steering((self.table * motion.speed) @ gain + offset, slope, self.details)
+        return Steering((self.table * motion.speed) @ gain + offset, slope, (self.details * motion.speed) @ gain)
 
 
 def make_agent(cells: CellBasis, spaces: Spaces, steering: Steering, values: np.ndarray, gamma: float) -> LinearAgent:

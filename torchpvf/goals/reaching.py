@@ -106,12 +106,9 @@ def head_for(world: World, goal: Goal, steps: np.ndarray, wanted: np.ndarray) ->
     hops = dijkstra(world.routes.T, indices=np.flatnonzero(near), min_only=True, unweighted=True)
     if (share := starts[np.isinf(hops)].sum() / starts.sum()) > CUT_OFF:
         warnings.warn(f"the data shows no way to the goal from {share:.0%} of its episodes' starts", stacklevel=3)
-    if world.coarse:
-        warnings.warn(
-            f"{len(near)} cells are too coarse for these states, so the policy may be poor; give more data, or use "
-            "solve with a reward for being near the goal",
-            stacklevel=3,
-        )
+    if world.doubt:
+        advice = "give more data, or use solve with a reward for being near the goal"
+        warnings.warn(f"{world.doubt}, so the policy may be poor; {advice}", stacklevel=3)
     if goal.offsets is not None:  # in proportion to the offset, so that the blend is right between landmarks too
         stride, offsets = world.motion.stride, goal.offsets[near] / (NEAR * gap)
         if len(world.headings):

@@ -55,12 +55,12 @@ def _suits_cells(world: World, reward: Reward, rows: dict[str, np.ndarray], rewa
     """In a table, always. Else if they are fine enough, and tell all that the reward is a function of."""
     if not world.facts["gap"]:
         return not world.spaces.continuous
-    if world.coarse:
+    if world.doubt:
         return False
     other, unplaced = np.random.default_rng(0).permutation(len(rewards)), world.motion.scale == 0
     before, after = (np.where(unplaced, rows[name][other], rows[name]) for name in ("obs", "next_obs"))
     trials = [(before, rows["action"], after)]
-    if (world.spaces.continuous and not world.motion.drifts) or len(world.headings):  # choices are then not actions
+    if len(world.headings):  # choices are then not actions
         trials = [(place, rows["action"][other], place) for place in (before, after)]
     return any(np.var(labels(reward, *trial) - rewards) <= 2 * OF_PLACE * rewards.var() for trial in trials)
 
@@ -78,7 +78,7 @@ def _on_cells(world: World, reward: Reward, data: Transitions, gamma: float) -> 
     mean = np.broadcast_to(means(cell, size, rewards, worst), tried.shape)
     if world.motion.drifts:
         mean = _replayed_rewards(world, reward, data)
-    elif not data.spaces.continuous and not len(world.headings):
+    elif not len(world.headings):
         mean = means(data.action_index.numpy() * size + cell, tried.size, rewards, mean.ravel()).reshape(tried.shape)
     values = world.chain.optimal(mean, gamma, worst / (1 - gamma))
     wanted = world.ascent(gamma * values, 0 * values, mean)

@@ -185,6 +185,15 @@ class World(CellBasis):
         self.coarse = facts["gap"] > COARSE * (float(spreads.min()) if self.motion.drifts else self.radius)
         self.nearest(self._arrays[0][None])  # builds the tree now rather than for the first goal
 
+    @property
+    def doubt(self) -> str | None:
+        """Why a policy on these cells may be poor, if there is a reason."""
+        if self.coarse:
+            return f"{len(self.landmarks)} cells are too coarse for these states"
+        if self.spaces.continuous and self.facts["gap"] and not (len(self.headings) or self.motion.drifts):
+            return "the moves are far from linear in the actions"
+        return None
+
     def locate(self, obs: Any) -> Any:
         """The cell of one observation, or of each in a batch."""
         rows, lead = self.spaces.rows(obs)
@@ -242,7 +251,7 @@ class World(CellBasis):
         if len(self.headings):
             slope[self.motion.factor > 0] = -self.pull * self.motion.factor[self.motion.factor > 0, None]
         details = self.blocked.numpy(force=True)
-        if len(details) and self.spaces.continuous:
+        if len(details) and len(self.headings):
             details = SHUN * np.diff(details.reshape(len(details), 2, -1), axis=1)[:, 0]
         elif len(details):
             details = -SHUN * np.median(np.ptp(wanted, axis=1)) * details

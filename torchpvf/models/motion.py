@@ -14,7 +14,9 @@ APART = 1e4  # steps: the distance between modes that never change
 RATE = 0.9  # the correlation with another column's change that makes a column its rate
 OBEYS = 0.1  # the median miss of a linear model, as a share of the actions' effect, up to which it is the truth
 DIRECT = 0.5  # the same, up to which the controls set the direction of a move
-DRIFT = 0.4  # the same between neighbouring states' moves, as a share of that between any two, up to which they flow
+NOISY = 1.5  # the same, if what is missed is only noise
+PATTERN = 0.5  # misses that differ less between like steps than this share of between others are not noise
+ECHO = 0.05  # of a column's variance: if the step before explains less, the column is noise
 FAST = 0.998  # the quantile of the data's speeds at which an agent travels
 
 
@@ -52,7 +54,10 @@ class Motion:
 
     def controls(self, data: Transitions) -> np.ndarray:
         """``(N, controls)``, what moves the graph's coordinates: the rates if there are any, else the actions."""
-        return data.next_obs.numpy()[:, self.rates] / self.speed if len(self.rates) else _action_features(data)
+        action = _action_features(data)
+        if not len(self.rates):
+            return action
+        return np.asarray((data.obs.numpy()[:, self.rates] + action @ self.push) / self.speed)  # before any collision
 
     @classmethod
     def from_lists(cls, saved: dict[str, Any]) -> "Motion":
@@ -71,6 +76,9 @@ class Motion:
         few = np.array([len(np.unique(column)) <= FEW_VALUES for column in obs.T])
         moving = (change != 0).mean(0) >= SELDOM
         scale = _over(1, step) * (moving | few) + _over(APART, spread) * (few & (step == 0) & (np.ptp(obs, axis=0) > 0))
+        foreseen = np.square(_correlations(np.c_[obs, action], next_obs)).max(0) >= ECHO
+        moving &= foreseen | ~foreseen.any()
+        scale *= foreseen | ~foreseen.any() | (step == 0)
         if not moving.any():
             scale = _over(1, np.r_[obs, next_obs].std(0))
         twin = ((abs(_correlations(obs, obs)) > 1 - 1e-9) | np.eye(len(step), dtype=bool)).argmax(1)
@@ -91,25 +99,26 @@ class Motion:
         controls = next_obs[:, rates] / speed if len(rates) else action
         graph = (scale > 0) & (twin == np.arange(len(twin)))
         stride, miss = _robust_fit(controls, (change * scale)[:, graph])
-        if (miss <= DIRECT * (controls @ stride).std(0))[own[graph]].all():
-            return cls(scale, twin, rates, speed, push, stride, False, data.spaces.continuous)
-        if len(rates):
+        relative = (miss / (controls @ stride).std(0).clip(1e-300))[own[graph]].max(initial=0)
+        if relative > DIRECT and len(rates):
             return cls.fit(data, free_rates=False)
-        drifts = _flows((obs * scale)[:, graph], (change * scale)[:, graph] - controls @ stride)
-        return cls(scale, twin, rates, speed, push, np.zeros(0), drifts, data.spaces.continuous)
+        drifts = False
+        if relative > DIRECT:
+            drifts, bends = _patterns((obs * scale)[:, graph], controls, (change * scale)[:, graph] - controls @ stride)
+            stride = np.zeros(0) if drifts or bends or relative > NOISY else stride
+        return cls(scale, twin, rates, speed, push, stride, drifts, data.spaces.continuous)
 
 
-def _flows(points: np.ndarray, moves: np.ndarray) -> bool:
-    """Whether some column of ``moves`` is much the same at neighbouring ``points``, a few steps of the data apart."""
-    rows = np.flatnonzero(np.diff(points, axis=0).any(1))[::5]  # so that a held action does not pass for a flow
-    if len(rows) < 2:
-        return False
+def _patterns(points: np.ndarray, controls: np.ndarray, misses: np.ndarray) -> tuple[bool, bool]:
+    """Whether the ``misses`` of a linear model depend on the state, and whether on the controls, or are just noise."""
+    rows = np.flatnonzero(np.diff(points, axis=0).any(1))[::3]  # so that a step's neighbour is seldom the next one
+    if len(rows) < 3:
+        return False, False
     some = rows[:: -(-len(rows) // 500)]
-    beside = rows[cKDTree(points[rows]).query(points[some], 2)[1][:, 1]]
-    near, far = (
-        np.median(abs(moves[some] - moves[other]), axis=0) for other in (beside, np.roll(some, len(some) // 3))
-    )
-    return bool((near < DRIFT * far).any())
+    shuffled = controls + 1e-6 * np.random.default_rng(0).random((len(controls), 1))  # ties fall at random
+    peers = [rows[cKDTree(x[rows]).query(x[some], 2)[1][:, 1]] for x in (np.c_[points, 3 * controls], shuffled)]
+    both, acted, unlike = (np.median(abs(misses[some] - misses[other]), 0) for other in (*peers, np.roll(some, 99)))
+    return bool((both < PATTERN * acted).any()), bool((acted < PATTERN * unlike).any())
 
 
 def _action_features(data: Transitions) -> np.ndarray:

@@ -10,7 +10,7 @@ from scipy.spatial import cKDTree
 from torchpvf.data.rows import distinct_rows
 
 STOPPED = 0.3  # of the move that was meant: a step that makes less way has failed
-PEERS = 3  # starts of steps in one direction, which vote on whether it is blocked at a place
+PEERS, PEERS_A_SLIP = 3, 60  # steps that vote on whether a place is blocked; more by the share that fail anywhere
 PROBES = 6  # places along a way
 BACK = -0.25  # the cosine with a blocked direction, below which a way turns back
 
@@ -35,7 +35,9 @@ class Obstacles:
             rows = np.flatnonzero(firm & (group == direction))
             first, start = distinct_rows(before[rows])  # pushing at a wall again is no new evidence
             shares = np.bincount(start, self.failed[rows]) / np.bincount(start)
-            self._votes[direction] = cKDTree(before[rows[first]], balanced_tree=False), np.append(shares, 0)
+            tree, shares = cKDTree(before[rows[first]], balanced_tree=False), np.append(shares, 0)
+            slips = np.median(shares[tree.query(tree.data[:: tree.n // 200 + 1], 16)[1]].mean(1))
+            self._votes[direction] = tree, shares, PEERS + round(PEERS_A_SLIP * min(slips, 0.3))
 
     def at(self, points: np.ndarray, *, surely: bool = False) -> np.ndarray:
         """``(n, u)`` whether each direction is blocked at each point.
@@ -44,9 +46,9 @@ class Obstacles:
             surely: Only if a step also failed from further on, so that the point is not just beyond the wall.
         """
         blocked = np.zeros((len(points), len(self.directions)), bool)
-        for place, (tree, shares) in self._votes.items():
-            peers = tree.query(points, PEERS * (1 + 2 * surely), distance_upper_bound=self.reach)[1]
-            blocked[:, place] = shares[peers[:, :PEERS]].mean(1) > 0.5
+        for place, (tree, shares, count) in self._votes.items():
+            peers = tree.query(points, count * (1 + 2 * surely), distance_upper_bound=self.reach)[1]
+            blocked[:, place] = shares[peers[:, :count]].mean(1) > 0.5
             if surely:
                 ahead = (tree.data[peers.clip(max=tree.n - 1)] - points[:, None]) @ self.directions[place] >= 0
                 blocked[:, place] &= (ahead * shares[peers] > 0.5).any(1)

@@ -68,11 +68,11 @@ class Steps:
 
     @cached_property
     def obstacles(self) -> Obstacles | None:
-        """If the actions set the direction of a move."""
+        """If the controls set the direction of a move."""
         stride, plain = self.motion.stride, self.plain
-        if not len(stride) or len(self.motion.rates):
+        if not len(stride):
             return None
-        directions = np.r_[stride, -stride] if self.motion.continuous else stride
+        directions = np.r_[stride, -stride] if self.motion.continuous or len(self.motion.rates) else stride
         return Obstacles(self.before[plain], self.after[plain], self.controls[plain] @ stride, directions, 2 * self.gap)
 
     @cached_property
@@ -129,14 +129,14 @@ class Steps:
         a, b = cKDTree(self.points).query_pairs(BESIDE * self.gap, output_type="ndarray").T
         if self.motion.drifts:  # there are no walls, but trails seldom meet
             return sp.csr_array((np.ones(2 * len(a)), (np.r_[a, b], np.r_[b, a])), links.shape)
-        traffic, (i, j) = links.sum(1), links.nonzero()
+        traffic, (i, j) = links.sum(1), (links >= 1).nonzero()
         roads = sp.csr_array((np.linalg.norm(self.points[i] - self.points[j], axis=1), (i, j)), links.shape)
         busy = np.minimum(traffic[a], traffic[b]) >= np.median(traffic)
         parted = np.isinf(dijkstra(roads, limit=3 * BESIDE * self.gap)[a[busy], b[busy]])
         if parted.sum() > PARTED * len(parted):
             return links
         calm = (links + sp.eye_array(self.size)) @ np.bincount(self.source, ~self.plain, self.size) == 0
-        guesses = sp.csr_array((1.0 * (calm[a] & calm[b]), (a, b)), links.shape)
+        guesses = sp.csr_array((1.0 * (calm[a] & calm[b] & ~self.barred[a, b]), (a, b)), links.shape)
         return links + guesses + guesses.T
 
     @cached_property
