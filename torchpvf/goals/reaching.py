@@ -66,12 +66,14 @@ def _read(world: World, goal: Any, dims: Any) -> tuple[np.ndarray, np.ndarray]:
         if len(rows) != 1:
             raise ValueError(f"goal must be one observation, not {len(rows)}")
         return rows[0], np.arange(spaces.obs_width)
-    places = [spaces.columns.index(dim) if dim in spaces.columns else dim for dim in np.ravel(np.array(dims, object))]
+    places = []
+    for dim in np.ravel(np.array(dims, object)):  # a Dict's key stands for all its columns
+        places += [place for place, name in enumerate(spaces.columns) if dim in (name, name.partition("[")[0])] or [dim]
     width = spaces.obs_width
     known = all(isinstance(place, int | np.integer) and -width <= place < width for place in places)
     if not (places and known) or len({place % width for place in places}) < len(places):
         raise ValueError(f"dims={dims!r:.60} must be distinct numbers below {width}, or among {spaces.columns!s:.200}")
-    values = as_numbers("goal", [goal]).ravel().astype(float)
+    values = as_numbers("goal", [np.asarray(goal).tolist()]).ravel().astype(float)
     if len(values) != len(places):
         raise ValueError(f"goal has {len(values)} values, but dims names {len(places)} columns")
     return values, np.array(places) % width

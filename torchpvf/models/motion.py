@@ -124,7 +124,7 @@ def _patterns(points: np.ndarray, controls: np.ndarray, misses: np.ndarray) -> t
 def _action_features(data: Transitions) -> np.ndarray:
     """``(N, n)``: one-hot, or continuous actions within ±1."""
     if not data.spaces.continuous:
-        return np.eye(len(data.spaces.labels))[data.action_index]
+        return np.eye(len(data.spaces.labels))[data.action_index.numpy()]
     low, high = data.spaces.extent
     if not np.isfinite(high - low).all():
         raise ValueError("Box actions need finite bounds; give the action space bounds")
