@@ -18,7 +18,7 @@ SAMPLE = 30_000
 def assess(agent: LinearAgent, data: Transitions) -> dict[str, Any]:
     """What can be known of an agent's quality without running it.
 
-    A third of the episodes is held out. If the agent was fitted to those too, a twin is solved without them.
+    The agent has seen every row, so it is judged by a twin: a head that is solved without a third of the episodes.
 
     Returns:
         estimate, estimate_interval, estimate_supported, estimate_reason, estimate_text, logged_return: From
@@ -35,20 +35,16 @@ def assess(agent: LinearAgent, data: Transitions) -> dict[str, Any]:
     found["imitation"] = agent.facts.get("imitation", 0.0)
     if split := held_out(data, agent.head.gamma):
         rest, held, starts = split
-        judged = [agent]
-        if not agent.facts.get("held_out"):
-            twin, rest = (
-                LinearAgent(agent.basis, copy.deepcopy(agent.head)),
-                rest.sample(None if agent.basis.discrete else SAMPLE, rng),
-            )
-            with warnings.catch_warnings(action="ignore"):
-                judged.append(twin.fit(rest))
-            if enumerated:
-                found["held_out_bellman_error"] = bellman_error(twin, held.sample(SAMPLE, rng))
-            if enumerated and found["imitation"]:
+        twin = LinearAgent(agent.basis, copy.deepcopy(agent.head))
+        rest = rest.sample(None if agent.basis.discrete else SAMPLE, rng)
+        with warnings.catch_warnings(action="ignore"):
+            twin.fit(rest)
+        if enumerated:
+            found["held_out_bellman_error"] = bellman_error(twin, held.sample(SAMPLE, rng))
+            if found["imitation"]:
                 lean_on_log(twin, rest, rng, found["imitation"])
         try:
-            both = [estimate_return(one, held, gamma=agent.head.gamma, starts=starts) for one in judged]
+            both = [estimate_return(one, held, gamma=agent.head.gamma, starts=starts) for one in (twin, agent)]
         except ValueError as error:  # past a limit, which must not cost the run its summary
             found["estimate_reason"] = str(error)
         else:

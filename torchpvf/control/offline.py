@@ -14,7 +14,6 @@ from torchpvf.control.model_learner import SAMPLE, ModelLearner
 from torchpvf.data.spaces import Spaces
 from torchpvf.data.transitions import Transitions
 from torchpvf.defaults import Modelling
-from torchpvf.estimation.estimate import held_out
 from torchpvf.estimation.neighbors import Neighbors
 from torchpvf.models.behavior import Behavior
 from torchpvf.models.dynamics import Dynamics, Steps
@@ -27,8 +26,7 @@ if TYPE_CHECKING:
 # Both penalties are in spreads of the reward.
 ANCHORS = (0.1, 0.03, 0.01, 0.003, 0.001, 0.0003)  # in each stage, for an action one deviation from the usual one
 OUTSIDE = 2.0  # for a step that is twice as far from the log as its own steps are
-PATIENCE = 2  # stages in a row that are no better than the best, before the rest are left out
-FEWEST_HELD = 1_000  # rows; a smaller log is not parted, and judges what it has taught
+PATIENCE = 3  # stages in a row that are no better than the best, before the rest are left out
 
 
 class _Dynamics(Dynamics):
@@ -42,17 +40,14 @@ class _Dynamics(Dynamics):
 
 
 class CautiousLearner(ModelLearner):
-    """A ``ModelLearner`` that is pessimistic about a log which it gets before any step of its own.
-
-    The stages are fitted to two thirds of the episodes, and judged in a model of the rest.
-    """
+    """A ``ModelLearner`` that is pessimistic about a log which it gets before any step of its own."""
 
     offline_rounds = 1
 
     def __init__(self, agent: "LinearAgent", head: "ActorCriticHead", task: Task) -> None:
         super().__init__(agent, head, task)
         self.model: _Dynamics = _Dynamics(Modelling())
-        self._logs: tuple[Transitions, Transitions] | None = None
+        self._log: Transitions | None = None
         self._penalties: list[Bonus] = []
         self._imitation = 0.0  # 1 if no stage beat the clone
 
@@ -61,32 +56,28 @@ class CautiousLearner(ModelLearner):
     ) -> dict[str, float]:
         if not offline or self.model.rows:
             return super().learn(data, rng, ranks, progress=progress, offline=offline)
-        split = None if self.going_on else held_out(data, self.gamma)
-        parted = bool(ranks.from_first(split is not None and len(split[1]) >= FEWEST_HELD))
-        self._logs, self._rng = split[:2] if split and parted else (data, data), rng
+        self._log, self._rng = data, rng
         try:
-            scalars = super().learn(self._logs[0], rng, ranks, progress=progress, offline=offline)
+            scalars = super().learn(data, rng, ranks, progress=progress, offline=offline)
         finally:
-            self._logs, self._penalties, self.model.settled = None, [], False
+            self._log, self._penalties, self.model.settled = None, [], False
         if self.agent.fitted:
-            self.agent.bind(
-                **{**self.agent.facts, "spaces": data.spaces, "held_out": parted, "imitation": self._imitation}
-            )
+            self.agent.bind(**{**self.agent.facts, "spaces": data.spaces, "imitation": ranks.from_first(self._imitation)})
         return scalars
 
     def bonuses(self, offline: bool) -> list[Bonus]:
         return [*super().bonuses(offline), *self._penalties]
 
     def _round(self, steps: Steps, spaces: Spaces, share: float, progress: float, offline: bool) -> dict[str, float]:
-        if self._logs is None:
+        if self._log is None:
             return super()._round(steps, spaces, share, progress, offline)
         agent, model, rng, usable = self.agent, self.model, self._rng, steps.without_runaways()
         model.look_for_angles(usable)
         model.fit(usable, self.head.options.model_updates * min(1 + len(usable.obs) // 2_000, 4), self.generator)
         model.settled, behavior = True, Behavior(usable.obs, usable.action, 0, rng)
         if not self.going_on:
-            self._clone(behavior, self._logs[0], rng)
-        judge = Judge(self._logs[1], self.head, rng)
+            self._clone(behavior, self._log, rng)
+        judge = Judge(self._log, self.head, rng)
         rows = torch.cat([model.states, 1.5 * model.actions], 1)
         neighbors = Neighbors(rows[:: max(len(rows) // SAMPLE, 1)], 0, rng)
         best, kept, waited = judge(agent), copy.deepcopy(agent.state_dict()), 0

@@ -3,12 +3,14 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torchpvf.data.transitions import Transitions
 from torchpvf.defaults import Modelling
 from torchpvf.estimation.columns import Columns
 from torchpvf.graph.coordinates import spread
 from torchpvf.models.dynamics import Dynamics, Steps
+from torchpvf.regression.ridge import Ridge
 
 UPDATES = 600
 MARGIN = 5.0  # spreads past the log's range, to which states and low rewards may go before they are held
@@ -42,6 +44,9 @@ class Coding:
 class Member:
     """``Dynamics`` that are fitted to some ``rows``, and whose moves borrow the residuals of logged ones.
 
+    Each column's prediction leans towards a linear one, as far as that does better on the other rows. A network that
+    has learned the noise of a column such as the weather would otherwise let it wander off.
+
     Args:
         rescaling: From 0 to 1, how far a borrowed residual is scaled to the error that is expected in its new place.
     """
@@ -55,8 +60,22 @@ class Member:
         model.low, model.high = model.low - MARGIN, model.high + MARGIN
         low, high = model.reward_range  # a reward may be worse than any in the log, but is not credited with more
         model.reward_range = low - MARGIN * (high - low), high
-        predicted, self.log_errors = model.step(self._scaled(steps.obs), steps.action.float())
-        self.residuals = self._scaled(steps.next_obs) - predicted
+        states, actions, after = self._scaled(steps.obs), steps.action.float(), self._scaled(steps.next_obs)
+        inputs, unseen = self._linear_inputs(states, actions), rows.bincount(minlength=len(states)) == 0
+        ridge = Ridge(inputs[rows].double(), torch.full((inputs.shape[1],), 1e-3, dtype=torch.float64))
+        self.linear, self.lean = ridge.solve(after[rows].double()).T.float(), torch.zeros(states.shape[1])
+        predicted, self.log_errors = model.step(states, actions)
+        if unseen.any():
+            missed, towards = (after - predicted)[unseen], (inputs @ self.linear - predicted)[unseen]
+            self.lean = ((missed * towards).sum(0) / towards.square().sum(0).clamp_min(1e-30)).clamp(0, 1)
+        self.residuals = after - self._predict(states, actions)[0]
+
+    def _linear_inputs(self, states: Tensor, actions: Tensor) -> Tensor:
+        return pad(torch.cat([states, self.model.coordinates.lift(states), actions], 1), (0, 1), value=1.0)
+
+    def _predict(self, states: Tensor, actions: Tensor) -> tuple[Tensor, Tensor]:
+        predicted, log_errors = self.model.step(states, actions)
+        return predicted.lerp_(self._linear_inputs(states, actions) @ self.linear, self.lean), log_errors
 
     def _scaled(self, obs: Tensor) -> Tensor:
         return self.model.coordinates.scale(obs).float()
@@ -64,7 +83,7 @@ class Member:
     def step(self, obs: Tensor, actions: Tensor, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Next states, mean rewards and chances of going on, with the noise of the logged rows ``like``."""
         model, states, actions = self.model, self._scaled(obs), actions.float()
-        predicted, log_errors = model.step(states, actions)
+        predicted, log_errors = self._predict(states, actions)
         ratio = (log_errors - self.log_errors[like]).clamp_max(0.7).mul(self.rescaling).exp()
         after = self.columns.settled(model.coordinates.unscale(predicted + ratio * self.residuals[like]).numpy())
         reached = obs + torch.from_numpy(self.columns.unwrapped(after - obs.numpy()))

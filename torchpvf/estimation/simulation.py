@@ -43,7 +43,7 @@ class Simulator:
         self.members = []
         for rescaling in np.linspace(1, 0, members).tolist():  # which way to carry noise over is open to doubt too
             repeats = np.bincount(rng.integers(run[-1] + 1, size=run[-1] + 1), minlength=run[-1] + 1)
-            own = rows.repeat(repeats[run]) if members > 1 else rows
+            own = rows.repeat(repeats[run]) if members > 1 else rows[run % 8 != 7]
             self.members.append(Member(self.coding, torch.from_numpy(own), rescaling, rng))
 
     def roll_out(
@@ -94,7 +94,9 @@ class Simulator:
         if share <= MOST_LOST:
             return Outcome(value, value - error, value + error, timed, doubt)
         doubt = doubt or f"the policy leaves the data: {share:.0%} of its return lies past steps unlike any in the log"
-        return Outcome(value - charge, value - error - fall, value + error + rise, timed, doubt)
+        beyond = min(share / MOST_LOST - 1, 1)
+        high = min(value + error + beyond * rise, max(value, discount.bounds(data)[1]))
+        return Outcome(value - charge, value - error - beyond * fall, high, timed, doubt)
 
 
 class Straying(NamedTuple):
