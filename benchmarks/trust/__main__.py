@@ -31,7 +31,7 @@ def source(task: str, noise: float, args: Namespace) -> dict[str, Any]:
 
 def measured(task: str, noises: tuple[float, ...], args: Namespace) -> tuple[np.ndarray, np.ndarray]:
     """The true returns ``(10,)``, and ``jobs.estimates`` for each log."""
-    (truth,) = harness.run(jobs.true_returns, [{"task": task, "episodes": 2 if args.quick else 150}], args)
+    (truth,) = harness.run(jobs.true_returns, [{"task": task, "episodes": 2 if args.quick else 250}], args)
     return np.array(truth), np.array(harness.run(jobs.estimates, [source(task, x, args) for x in noises], args))
 
 

@@ -1,4 +1,4 @@
-"""Controllers written by hand, from good to bad. They take one observation or a batch, and need only NumPy."""
+"""Simple controllers, from good to bad. They take one observation or a batch, and need only NumPy."""
 
 from collections.abc import Callable
 
@@ -44,14 +44,19 @@ def lander(obs: np.ndarray, detune: int) -> np.ndarray:
     return np.stack([20 * lift - 1, -20 * turn], -1).clip(-1, 1)
 
 
-# Each task's controller, and its number of actions or the bound of its random ones.
+def room(obs: np.ndarray, detune: int) -> np.ndarray:
+    return (23 + 0.6 * detune - obs[..., :1]).clip(0, 6)
+
+
+# Each task's controller, and its number of actions or the range of its random ones.
 CONTROLLERS = {
     "CartPole-v1": (cart_pole, 2),
     "MountainCar-v0": (mountain_car, 3),
     "Acrobot-v1": (acrobot, 3),
-    "Pendulum-v1": (pendulum, 2.0),
-    "Reacher-v5": (reacher, 0.3),
-    "LunarLanderContinuous-v3": (lander, 1.0),
+    "Pendulum-v1": (pendulum, (-2, 2)),
+    "Reacher-v5": (reacher, (-0.3, 0.3)),
+    "LunarLanderContinuous-v3": (lander, (-1, 1)),
+    "Room-v0": (room, (0, 6)),
 }
 POLICIES = [(detune, 0.0) for detune in range(5)] + [(0, noise) for noise in (0.2, 0.4, 0.6, 0.8, 1.0)]
 
@@ -64,11 +69,7 @@ def policy(task: str, detune: int, noise: float, seed: int = 0) -> Callable[[np.
         if obs.ndim == 1 and rng.random() >= noise:
             return control(obs, detune)[()]
         own = control(obs, detune)
-        other = (
-            rng.integers(actions, size=own.shape)
-            if isinstance(actions, int)
-            else rng.uniform(-1, 1, own.shape) * actions
-        )
+        other = rng.integers(actions, size=own.shape) if isinstance(actions, int) else rng.uniform(*actions, own.shape)
         return other[()] if obs.ndim == 1 else np.where(rng.random(len(obs)) < noise, other.T, own.T).T
 
     return act

@@ -7,6 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 import torch
 
@@ -17,6 +18,7 @@ from torchpvf.data.environments import make_env
 
 GAMMA, STEPS = 0.98, 250  # of a true return; later steps weigh under 1%
 torch.set_num_threads(1)
+gym.register("Room-v0", "examples.building:Room", max_episode_steps=168)
 
 
 def log_file(task: str, noise: float, seed: int, rows: int, folder: str) -> Path:

@@ -62,7 +62,9 @@ class CautiousLearner(ModelLearner):
         finally:
             self._log, self._penalties, self.model.settled = None, [], False
         if self.agent.fitted:
-            self.agent.bind(**{**self.agent.facts, "spaces": data.spaces, "imitation": ranks.from_first(self._imitation)})
+            self.agent.bind(
+                **{**self.agent.facts, "spaces": data.spaces, "imitation": ranks.from_first(self._imitation)}
+            )
         return scalars
 
     def bonuses(self, offline: bool) -> list[Bonus]:

@@ -49,6 +49,7 @@ class Member:
 
     Args:
         rescaling: From 0 to 1, how far a borrowed residual is scaled to the error that is expected in its new place.
+            Below 1, rewards borrow residuals too, which mends what the network rounds off, such as a kink.
     """
 
     def __init__(self, coding: Coding, rows: Tensor, rescaling: float, rng: np.random.Generator) -> None:
@@ -69,6 +70,8 @@ class Member:
             missed, towards = (after - predicted)[unseen], (inputs @ self.linear - predicted)[unseen]
             self.lean = ((missed * towards).sum(0) / towards.square().sum(0).clamp_min(1e-30)).clamp(0, 1)
         self.residuals = after - self._predict(states, actions)[0]
+        reward, going = self._outcome(states, actions, after)
+        self.reward_residuals = (steps.reward - reward) * (~steps.terminated & (going > 0.99) & (rescaling < 1))
 
     def _linear_inputs(self, states: Tensor, actions: Tensor) -> Tensor:
         return pad(torch.cat([states, self.model.coordinates.lift(states), actions], 1), (0, 1), value=1.0)
@@ -77,15 +80,19 @@ class Member:
         predicted, log_errors = self.model.step(states, actions)
         return predicted.lerp_(self._linear_inputs(states, actions) @ self.linear, self.lean), log_errors
 
+    def _outcome(self, states: Tensor, actions: Tensor, after: Tensor) -> tuple[Tensor, Tensor]:
+        reward, going = self.model.outcome(states, actions, after)
+        return reward.double() * self.model.unit + self.model.level, going * self.model.alive.any()
+
     def _scaled(self, obs: Tensor) -> Tensor:
         return self.model.coordinates.scale(obs).float()
 
     def step(self, obs: Tensor, actions: Tensor, like: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Next states, mean rewards and chances of going on, with the noise of the logged rows ``like``."""
+        """Next states, rewards and chances of going on, with the noise of the logged rows ``like``."""
         model, states, actions = self.model, self._scaled(obs), actions.float()
         predicted, log_errors = self._predict(states, actions)
         ratio = (log_errors - self.log_errors[like]).clamp_max(0.7).mul(self.rescaling).exp()
         after = self.columns.settled(model.coordinates.unscale(predicted + ratio * self.residuals[like]).numpy())
         reached = obs + torch.from_numpy(self.columns.unwrapped(after - obs.numpy()))
-        reward, going = model.outcome(states, actions, self._scaled(reached))
-        return torch.from_numpy(after), reward.double() * model.unit + model.level, going * model.alive.any()
+        reward, going = self._outcome(states, actions, self._scaled(reached))
+        return torch.from_numpy(after), reward + self.reward_residuals[like], going
