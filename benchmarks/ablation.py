@@ -1,6 +1,6 @@
 """The defaults with one part taken out at a time, on standard tasks and on awkward variants of them.
 
-About 15 CPU minutes. Finished runs are kept, so the command goes on where it was interrupted.
+About 7 CPU minutes. Finished runs are kept, so the command goes on where it was interrupted.
 """
 
 import warnings
@@ -63,7 +63,6 @@ VARIANTS = {
     "no held actions": ({"exploration": pvf.Exploration(max_hold=1)}, EXPLORED),
     "no caution": ({"head": pvf.LSPIHead(caution=0)}, CONTINUOUS),
     "no action caution": ({"head": pvf.LSPIHead(action_caution=0)}, ("offline", "long")),
-    "no softness": ({"head": pvf.LSPIHead(softness=0)}, CONTINUOUS),
     "no λ-returns": ({"head": pvf.LSPIHead(trace_decay=0)}, CONTINUOUS),
     "no trace cut": ({"head": pvf.LSPIHead(trace_cut=0)}, CONTINUOUS),
     "no recency": ({"head": pvf.LSPIHead(recency=0)}, ("online",)),

@@ -1,5 +1,5 @@
-# LunarLander needs the box2d extra. With the defaults it overrates hovering, so this file keeps the softness
-# and ε from fading, follows real returns for longer, smooths more, and forgets its early crashes sooner.
+# LunarLander needs the box2d extra. With the defaults it overrates hovering, so this file adds softness,
+# keeps ε from fading, follows real returns for longer, smooths more, and forgets its early crashes sooner.
 env: LunarLander-v3
 total_steps: 100000
 basis:

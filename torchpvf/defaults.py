@@ -174,7 +174,6 @@ def backups(basis: Basis, size: float, gamma: float, given: Mapping[str, Any], *
         round(longer * (min(max(round(6e6 / size), 2), 30) if warm else 300)),  # very many rows only refine
         tolerance=1e-4,  # about float32's rounding of the sums
         trace_decay=0.6,  # real returns carry rewards further than 30 backups would
-        softness=0.3 / (1 + size / 1_500),  # keeps a slope where values saturate, until the data shows one
     )
     if offline:
         growth = (size / 5_000) ** 0.25  # a log's gaps do not close as it grows
