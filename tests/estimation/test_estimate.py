@@ -140,3 +140,13 @@ def test_the_command_line_leads_with_the_estimate(tmp_path, monkeypatch, capsys)
     assert capsys.readouterr().out.startswith("Estimate:     0.590")
     assert main(["estimate", "logs/log/version_0", "--data", "log.npz", "--gamma", "0.5"]) == 0
     assert capsys.readouterr().out.startswith("Estimate: 0.031")
+
+
+def test_a_column_of_slow_noise_does_not_wander_off():
+    """A network learns this column's noise by heart, and its simulated values then leave the log's range."""
+    rng = np.random.default_rng(0)
+    level, weather = (np.convolve(x, 0.9 ** np.arange(60))[:801] for x in rng.normal(size=(2, 801)))
+    obs, action = np.c_[level, weather], rng.uniform(-1, 1, (800, 1))
+    log = pvf.Transitions(obs[:-1], action, -(action[:, 0] ** 2), obs[1:], np.zeros(800))
+    estimate = pvf.estimate_return(lambda row: 0.5, log, gamma=0.98, starts="anywhere")
+    assert estimate.supported and estimate.value == pytest.approx(-12.5, abs=0.7)

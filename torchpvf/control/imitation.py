@@ -1,7 +1,7 @@
 """Keeping a policy that is learned from a log no worse than the controller that made it."""
 
 import copy
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -21,13 +21,14 @@ from torchpvf.regression.ridge import Ridge
 
 if TYPE_CHECKING:
     from torchpvf.control.agent import LinearAgent
+    from torchpvf.control.linear import LinearHead
 
 ROWS = 6_000  # that a clone is written into a basis on
 TOLERATED = 0.03  # of a candidate's return may lie outside the data, before it is charged for that
 LONGEST = 400  # steps of an episode that candidates are compared on
 EPISODES, STEPS = 48, 6_000  # the fewest of each, for a candidate
 SKILLED = 0.1  # a controller whose favourite action is no likelier than chance by this has nothing to teach
-SHARES = (1.0, 0.5)  # of the logged controller, in the rivals of an agent with enumerated actions
+SHARES = (1.0, 0.5, 0.25)  # of the logged controller, in the rivals of an agent with enumerated actions
 SHARPNESS = 1.5  # log odds of the controller that count as much as one spread of the advantages
 
 
@@ -100,8 +101,15 @@ def lean_on_log(agent: "LinearAgent", data: Transitions, rng: np.random.Generato
     mixture = _Mixture(agent, data.sample(defaults.WORKING_SET, rng), rng)
     if share is not None:
         agent.load_state_dict(mixture(share).state_dict())
-    elif mixture.skill >= SKILLED:  # a tie goes to the logged controller
-        best = max([*map(mixture, SHARES), agent], key=Judge(mixture.data, agent.head, rng))
+    elif mixture.skill >= SKILLED:
+        judge = Judge(mixture.data, agent.head, rng)
+        best, score = agent, judge(agent)
+        for share in SHARES:
+            found = judge(rival := mixture(share))
+            if found > score or (found == score and share == 1):  # a tie goes to the logged controller
+                best, score = rival, found
+            elif share < 1:
+                break
         agent.load_state_dict(best.state_dict())
 
 
@@ -124,7 +132,8 @@ class _Mixture:
 
     def __call__(self, share: float) -> "LinearAgent":
         agent, states, data = self.agent, self.states, self.data
-        q = (agent.basis.approximate(states.to(agent.device), agent.head.weight) + agent.head.bias).cpu()
+        head = cast("LinearHead", agent.head)
+        q = (agent.basis.approximate(states.to(agent.device), head.weight) + head.bias).cpu()
         own = q - q.mean(1, keepdim=True)
         unit = own.std().clamp_min(1e-3 * q.abs().mean() + 1e-12)
         wanted = torch.lerp(own / unit, self.liking, share)
