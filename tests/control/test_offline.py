@@ -19,14 +19,14 @@ def test_an_expert_who_never_fell_is_imitated():
 
 
 def test_a_skilled_controller_is_not_imitated_against_the_users_discount():
-    """It mostly waits a step for 2, where ``gamma=0.3`` prefers 1 at once."""
+    """It mostly waits three steps for 4, where ``gamma=0.5`` prefers 1 at once."""
     rng, rows = np.random.default_rng(0), []
-    for x, waits in zip(rng.random(300), rng.random(300) < 0.8, strict=True):
+    for x, waits in zip(rng.random(150), rng.random(150) < 0.8, strict=True):
         rows.append([x, waits, 1 - waits, x + 2, not waits])
-        rows += [[x + 2, rng.random() < 0.8, 2, x, True]] * int(waits)
+        rows += [[x + at, rng.random() < 0.8, 4 * (at == 6), x + at + 2, at == 6] for at in (2, 4, 6) if waits]
     x, action, reward, after, ended = np.array(rows).T
     log = pvf.Transitions(x[:, None], action.astype(int), reward, after[:, None], ended)
-    agent = pvf.train(log, basis=pvf.SpectralBasis(10), head=pvf.LSPIHead(0.3))
+    agent = pvf.train(log, basis=pvf.SpectralBasis(20), head=pvf.LSPIHead(0.5))
     assert agent.act([[0.2], [0.5], [0.8]]).tolist() == [0, 0, 0]
 
 

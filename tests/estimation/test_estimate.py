@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 import torchpvf as pvf
 from torchpvf.cli import main
+from torchpvf.estimation.dynamics import Coding, Member
 from torchpvf.estimation.estimate import held_out
 from torchpvf.estimation.returns import Discount, Steps
 
@@ -142,11 +144,11 @@ def test_the_command_line_leads_with_the_estimate(tmp_path, monkeypatch, capsys)
     assert capsys.readouterr().out.startswith("Estimate: 0.031")
 
 
-def test_a_column_of_slow_noise_does_not_wander_off():
-    """A network learns this column's noise by heart, and its simulated values then leave the log's range."""
+def test_a_column_of_slow_noise_is_not_learned_by_heart():
     rng = np.random.default_rng(0)
-    level, weather = (np.convolve(x, 0.9 ** np.arange(60))[:801] for x in rng.normal(size=(2, 801)))
-    obs, action = np.c_[level, weather], rng.uniform(-1, 1, (800, 1))
-    log = pvf.Transitions(obs[:-1], action, -(action[:, 0] ** 2), obs[1:], np.zeros(800))
-    estimate = pvf.estimate_return(lambda row: 0.5, log, gamma=0.98, starts="anywhere")
-    assert estimate.supported and estimate.value == pytest.approx(-12.5, abs=0.7)
+    obs = np.stack([np.convolve(x, 0.9 ** np.arange(60))[:801] for x in rng.normal(size=(2, 801))], 1)
+    log = pvf.Transitions(obs[:-1], rng.uniform(-1, 1, (800, 1)), obs[1:, 0], obs[1:], np.zeros(800))
+    coding, rows = Coding(log), torch.arange(800)
+    member = Member(coding, rows[:500], 0.0, rng)
+    after = member.step(log.obs.double(), coding.steps.action, like=0 * rows)[0]  # all with the same noise
+    assert (after - 0.9 * log.obs).std(0).max() < 0.22
