@@ -87,8 +87,15 @@ def learning(args: Namespace) -> None:
     )
 
 
+def importance(args: Namespace) -> None:
+    tasks = ["CartPole-v1", "Acrobot-v1", "Pendulum-v1", "Room-v0"]
+    found = harness.run(jobs.importance, [source(task, 0.5, args) for task in tasks], args)
+    rows = [[task, f"{min(x['real']):.1%}", f"{max(x['noise']):.1%}"] for task, x in zip(tasks, found, strict=True)]
+    harness.table(["task", "least share of a real column", "greatest share of three columns of noise"], rows)
+
+
 if __name__ == "__main__":
-    PARTS = {"estimates": estimates, "fqe": fqe, "learning": learning}
+    PARTS = {"estimates": estimates, "fqe": fqe, "learning": learning, "importance": importance}
     parser = harness.parser("trust", __doc__, PARTS)
     parser.add_argument("--peer", default=".venv/d3rlpy/bin/python", help="a Python that has d3rlpy")
     parser.add_argument("--steps", type=int, default=20_000, help="d3rlpy's gradient steps in learning")

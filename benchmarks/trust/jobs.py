@@ -78,6 +78,18 @@ def learned(episodes: int, **source: Any) -> dict[str, float]:
     return {"seconds": seconds, "logged": logged, **_score(agent, task, episodes)}
 
 
+def importance(**source: Any) -> dict[str, list[float]]:
+    """With three more columns: large noise, small noise and slow noise."""
+    log = pvf.read_transitions(log_file(**source))
+    log = log[log.episode.argsort(stable=True)]
+    noise = np.random.default_rng(source["seed"]).normal(size=(len(log) + 1, 3)) * [100, 0.01, 1]
+    noise[:, 2] = np.convolve(noise[:, 2], 0.9 ** np.arange(50), "same")
+    obs, after = np.c_[log.obs, noise[:-1]], np.c_[log.next_obs, noise[1:]]
+    agent = pvf.train(pvf.Transitions(obs, log.action, log.reward, after, log.terminated, log.truncated))
+    shares = list(map(agent.importance().get, agent.spaces.columns))
+    return {"real": shares[:-3], "noise": shares[-3:]}
+
+
 def _peer(python: str, source: dict[str, Any], *arguments: Any) -> dict[str, float]:
     command = [python, "-m", "benchmarks.trust.peer", log_file(**source), source["task"], *arguments]
     output = subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=True).stdout

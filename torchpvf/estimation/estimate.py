@@ -101,6 +101,8 @@ def estimate_return(
     value, low, high, shift, reason = _outcome(policy, question, seed)
     if starts == "episodes" and _unordered(data, len(question.starts)) and gamma:
         reason = "the log's rows do not follow each other, so its starts are unknown; map episode, or start anywhere"
+    if not data.reward.any():
+        reason = "every reward in the log is 0, so it cannot tell what one that it lacks is worth"
     if reason is None and high - low > np.ptp(discount.bounds(data)) / 2 > 0:
         reason = "the interval spans most of the possible returns; more rows are needed"
     interval = float(low + min(shift, 0)), float(high + max(shift, 0))
