@@ -63,6 +63,7 @@ VARIANTS = {
     "no held actions": ({"exploration": pvf.Exploration(max_hold=1)}, EXPLORED),
     "no caution": ({"head": pvf.LSPIHead(caution=0)}, CONTINUOUS),
     "no action caution": ({"head": pvf.LSPIHead(action_caution=0)}, ("offline", "long")),
+    "no softness": ({"head": pvf.LSPIHead(softness=0)}, ("offline",)),
     "no λ-returns": ({"head": pvf.LSPIHead(trace_decay=0)}, CONTINUOUS),
     "no trace cut": ({"head": pvf.LSPIHead(trace_cut=0)}, CONTINUOUS),
     "no recency": ({"head": pvf.LSPIHead(recency=0)}, ("online",)),

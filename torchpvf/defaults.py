@@ -182,6 +182,8 @@ def backups(basis: Basis, size: float, gamma: float, given: Mapping[str, Any], *
         settings = replace(
             settings, ridge=0.018 * growth, advantage_ridge=4 * growth, caution=caution, action_caution=0.05 / horizons
         )
+        # Keeps a slope where values saturate, which a small log will never come to show.
+        settings = replace(settings, softness=0.3 / (1 + size / 1_500))
     else:
         late = min(max(size / 10_000, 1), 3)
         ridge, advantage_ridge = 0.04 / late**0.5, 7.5 / late**0.5  # advantages are small, and mostly noise at first

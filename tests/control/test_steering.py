@@ -73,7 +73,7 @@ def test_a_log_of_continuous_actions_is_moved_to_the_bins():
 
 def test_a_callback_sees_each_round_and_stops_the_run():
     seen = []
-    agent = pvf.train("CartPole-v1", callback=lambda record: seen.append(record) or record.steps >= 500)
+    agent = pvf.train("CartPole-v1", seed=1, callback=lambda record: seen.append(record) or record.steps >= 500)
     assert seen == agent.history and [record.steps for record in seen] == [250, 500]
     assert seen[0].agent is agent and len(agent.experience) == 500
     assert seen[0].promised is None and seen[0].action_spread > 0.95

@@ -72,7 +72,7 @@ class LSPIHead(LinearHead):
         trace_decay: Damped: λ of the λ-returns.
         trace_cut: Damped: the share of λ that is lost after a non-greedy action: 0 is Peng's, 1 Watkins's.
         softness: Damped: the weight of the mean over actions beside the maximum. It keeps a slope where
-            values saturate. By default 0.
+            values saturate. By default 0 online; offline it fades as the data grows.
         caution: Damped: how far the values of unfamiliar states are pulled down.
         action_caution: Damped: the same for actions that are rare in a state. Online, it sets in by default
             from 10,000 steps, unless the basis is one of moves.
@@ -84,7 +84,7 @@ class LSPIHead(LinearHead):
         max_samples: Damped: a round of training solves on this many transitions, drawn anew from all there
             are. Online, the first quarter is fixed. Offline, the solution is then refined on ever more, up to all.
 
-    Discrete states get no λ or caution by default, and a complete basis gets no penalty either. λ
+    Discrete states get no λ, softness or caution by default, and a complete basis gets no penalty either. λ
     follows only states that were visited once. A setting that the solver would ignore is refused.
 
     Attributes:
