@@ -4,6 +4,7 @@ import argparse
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,17 +31,29 @@ def timed(function: Callable[..., Any], seconds: list[float]) -> Callable[..., A
     return call
 
 
-def baseline(model: pvf.SpectralModel, kind: str, goal: np.ndarray) -> pvf.LinearAgent:
-    """The model's own steering, down the hitting time alone or along shortest paths on its landmarks."""
-    target = reaching.Goal(model, goal, [0, 1])
-    if kind == "hitting time":
-        steps = reaching.hitting_time(model, np.isfinite(target.left))
-        steps = steps - steps.min()
-    else:
-        points, (a, b) = model.embed(model.landmarks).numpy(), model.routes.nonzero()
-        lengths = sp.csr_array((np.linalg.norm(points[a] - points[b], axis=1), (b, a)), model.routes.shape)
-        steps = dijkstra(lengths, indices=target.left.argmin()) / model.facts["step"]
-    return reaching.head_for(model, target, steps, reaching.descent(model, steps, target.left))
+def down_the_hitting_time(model: pvf.SpectralModel, goal: np.ndarray) -> pvf.LinearAgent:
+    """The model's own steering, on the eigenvectors' potential alone."""
+    target = reaching.Goal(model, goal)
+    steps = reaching.hitting_time(model, np.isfinite(target.left))
+    return reaching.head_for(model, target, steps := steps - steps.min(), reaching.descent(model, steps, target.left))
+
+
+class ShortestPaths:
+    """Dijkstra's paths on the model's landmarks, without jumps. It heads for the third landmark ahead."""
+
+    def __init__(self, model: pvf.SpectralModel, goal: np.ndarray) -> None:
+        self.model, self.goal, self.points = model, goal, model.landmarks.numpy()
+        (a, b), self.last = model.flow.nonzero(), model.locate(goal)
+        lengths = np.linalg.norm(self.points[a] - self.points[b], axis=1)
+        graph = sp.csr_array((lengths * (lengths < 4 * np.median(lengths)), (a, b)), model.flow.shape)
+        graph.eliminate_zeros()
+        following = dijkstra(graph, directed=False, indices=self.last, return_predecessors=True)[1]
+        self.following = np.where(following < 0, self.last, following)
+
+    def act(self, obs: np.ndarray) -> np.ndarray:
+        ahead = self.following[self.following[self.following[self.model.locate(obs)]]]
+        way = (self.goal if ahead == self.last else self.points[ahead]) - obs
+        return way / abs(way).max()
 
 
 def reach(world: str, name: str, steps: int, folder: str, seed: int) -> dict[str, Any]:
@@ -55,8 +68,9 @@ def reach(world: str, name: str, steps: int, folder: str, seed: int) -> dict[str
     data, seconds = mazes.cached(Path(folder) / f"{name}-{steps}.npz", gather), list[float]()
     model = timed(pvf.SpectralModel(seed=seed).fit, seconds)(data)
     results = {"reach": trials(timed(lambda goal: model.reach(goal, [0, 1]), seconds), maze, count, seed).tolist()}
-    for kind in ("hitting time", "shortest paths") if world == "pointmaze" else ():
-        results[kind] = trials(lambda goal, kind=kind: baseline(model, kind, goal), maze, 1, seed).tolist()
+    baselines = {"hitting time alone": down_the_hitting_time, "shortest paths": ShortestPaths}
+    for kind, baseline in baselines.items() if world == "pointmaze" else ():
+        results[kind] = trials(partial(baseline, model), maze, 1, seed).tolist()
     return {"trials": results, "fit": seconds[0], "reach": max(seconds[1:])}
 
 
@@ -129,7 +143,13 @@ REWARDS: dict[str, dict[str, Callable[[Any, Any], Any]]] = {
         "keep still": lambda a, s: bump(s[:, 1], 0.5),
         "keep upright": lambda a, s: bump(s[:, 2], 0.05),
     },
+    "dm_control/cartpole-swingup-v0": {
+        "swing up": lambda a, s: (1 + s[:, 1]) / 2 * (1 + bump(s[:, 0], 1.3)) / 2 * (1 + bump(s[:, 4], 3.3)) / 2,
+        "hang left": lambda a, s: (1 - s[:, 1]) / 2 * bump(s[:, 0] + 1, 0.5),
+    },
 }
+
+TRAINING_STEPS = {"Pendulum-v1": 4_000, "dm_control/cartpole-swingup-v0": 12_500}  # continuous actions need fewer
 
 
 class Rewarded(gym.Wrapper[Any, Any, Any, Any]):
@@ -166,7 +186,7 @@ def solve(args: argparse.Namespace, seeds: range) -> None:
         (solved,) = harness.run_seeds(
             solve_tasks, [{"env": env, "steps": 5_000 if args.quick else 20_000}], seeds, args
         )
-        steps = 500 if args.quick else 4_000 if env == "Pendulum-v1" else 20_000
+        steps = 500 if args.quick else TRAINING_STEPS.get(env, 20_000)
         jobs = [{"env": env, "task": task, "steps": steps} for task in REWARDS[env]]
         trained = np.mean(harness.run_seeds(train_task, jobs, seeds[: args.train_seeds], args), 1)
         for task, (ours, seconds), (theirs, slow) in zip(

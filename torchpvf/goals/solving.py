@@ -1,21 +1,17 @@
 """Policies for any reward, from the rows that a model keeps."""
 
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from torchpvf import defaults
-from torchpvf.control import HEADS
 from torchpvf.control.agent import LinearAgent
 from torchpvf.data.transitions import Transitions, column
 from torchpvf.goals.agents import make_agent
-from torchpvf.goals.rehearsal import rehearse
+from torchpvf.goals.training import train_without_steps
 from torchpvf.goals.world import World
 from torchpvf.models import replay
-from torchpvf.rpi import RPI
 
 Reward = Callable[[np.ndarray, np.ndarray, np.ndarray], Any]
 
@@ -30,7 +26,7 @@ def labels(reward: Reward, obs: np.ndarray, action: np.ndarray, next_obs: np.nda
 
 
 def solve(world: World, reward: Reward, gamma: float, seed: int) -> LinearAgent:
-    """On the cells where they suffice. Else by training: in a learned model or, with Box actions, on the rows."""
+    """On the cells where they suffice. Else by training."""
     rows = world.kept()
     rewards = labels(reward, rows["obs"], rows["action"], rows["next_obs"])
     if not np.ptp(rewards) and not (rewards[0] and rows["terminated"].any()):
@@ -40,15 +36,7 @@ def solve(world: World, reward: Reward, gamma: float, seed: int) -> LinearAgent:
     data = Transitions(**rows, reward=rewards, spaces=world.spaces)
     if _suits_cells(world, reward, rows, rewards):
         return _on_cells(world, reward, data, gamma)
-    if world.motion.drifts and not data.spaces.continuous:
-        return rehearse(data, partial(labels, reward), gamma, seed, world.device)
-    kind: Any = HEADS[defaults.head_name(data.spaces)]
-    loop = RPI(None, data=data, head=kind(gamma), seed=seed, device=world.device)
-    while not loop.done:
-        loop.step()
-    for note in loop.notes():
-        warnings.warn(note, stacklevel=3)
-    return loop.agent
+    return train_without_steps(data, partial(labels, reward), world.motion.drifts, gamma, seed).to(world.device)
 
 
 def _suits_cells(world: World, reward: Reward, rows: dict[str, np.ndarray], rewards: np.ndarray) -> bool:

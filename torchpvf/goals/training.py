@@ -1,28 +1,36 @@
-"""Training in a learned model, for enumerated actions and states that have too many dimensions for cells."""
+"""Training for a new reward with no new steps, where states have too many dimensions for cells."""
 
+import warnings
 from collections.abc import Callable
-from contextlib import closing
-from typing import Any, ClassVar
+from contextlib import ExitStack, closing
+from typing import Any, ClassVar, cast
 
 import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
+from scipy.stats import rankdata
 
+from torchpvf import defaults
+from torchpvf.control.actor_critic import ActorCriticHead
 from torchpvf.control.agent import LinearAgent
 from torchpvf.control.lspi import LSPIHead
+from torchpvf.control.model_learner import ModelLearner, action_scale
 from torchpvf.data.environments import EnvPool
 from torchpvf.data.transitions import Transitions
 from torchpvf.estimation.simulation import Simulator, hazard
+from torchpvf.models.behavior import Behavior
 from torchpvf.rpi import RPI
 
 STEPS, COPIES = 16_000, 32  # imagined in all, and side by side
 ELSEWHERE = 0.25  # of the imagined episodes begin at any state of the data, rather than where one of its own did
+VARIED = 0.2  # of the half-range: the mean deviation of actions from the usual one, above which data is exploratory
+ROUNDS, FOCUS = 8, 6  # of the learner for continuous actions; the power of a row's rank with which it is drawn again
 
 Label = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
 
 
-class Stage(VectorEnv):  # type: ignore[type-arg, unused-ignore]
+class Simulation(VectorEnv):  # type: ignore[type-arg, unused-ignore]
     """The data's process, with a new reward. Off the data a step earns less, down to the data's worst."""
 
     metadata: ClassVar = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # type: ignore[misc]
@@ -56,13 +64,40 @@ class Stage(VectorEnv):  # type: ignore[type-arg, unused-ignore]
         return after, reward, ended, cut, {}
 
 
-def rehearse(data: Transitions, label: Label, gamma: float, seed: int, device: torch.device) -> LinearAgent:
-    """An agent for the data's spaces, trained on imagined steps, which it does not keep as its experience."""
-    with closing(EnvPool(Stage(data, label, gamma, np.random.default_rng(seed)))) as pool:
-        loop = RPI(pool, STEPS, head=LSPIHead(gamma), seed=seed, device=device)
+def train_without_steps(data: Transitions, label: Label, drifts: bool, gamma: float, seed: int) -> LinearAgent:
+    """An agent for rows that ``label`` has given their rewards. It has no experience, as some was imagined."""
+    rng, kind = np.random.default_rng(seed), defaults.head_name(data.spaces)
+    with ExitStack() as stack:
+        if kind == "actor_critic":
+            loop = _for_continuous_actions(data, ActorCriticHead(gamma), seed, rng)
+        elif drifts:
+            pool = stack.enter_context(closing(EnvPool(Simulation(data, label, gamma, rng))))
+            loop = RPI(pool, STEPS, head=LSPIHead(gamma), seed=seed)
+        else:
+            loop = RPI(None, data=data, head=LSPIHead(gamma), seed=seed)
         while not loop.done:
             loop.step()
+    for note in loop.notes() if loop.offline else ():  # the others ask for more steps, which is not the user's to give
+        warnings.warn(note, stacklevel=4)
     agent = loop.agent
-    agent.bind(**{**agent.facts, "spaces": data.spaces})
+    if not loop.offline:
+        agent.bind(**{**agent.facts, "spaces": data.spaces})
     agent.experience, agent.history = None, []
     return agent
+
+
+def _for_continuous_actions(data: Transitions, head: ActorCriticHead, seed: int, rng: np.random.Generator) -> RPI:
+    """A controller's log gets the cautious learner. Data that has tried all actions needs no such anchor."""
+    middle, half_range = action_scale(data.spaces)
+    behavior = Behavior(data.obs, (data.action - middle) / half_range.clamp_min(1e-300), 0, rng)
+    if behavior.usual(data.obs)[1].mean() < VARIED:
+        return RPI(None, data=data, head=head, seed=seed)
+    # Exploration is mostly wild. A good policy stays where the rewards are high or the moves are small.
+    change = (data.next_obs - data.obs).double().numpy()
+    calm = -abs(change / change.std(0).clip(1e-300)).sum(1)
+    weight = sum((rankdata(score) / len(data)) ** FOCUS for score in (data.reward.numpy(), calm))
+    rows = np.r_[: len(data), rng.choice(len(data), len(data), p=weight / np.sum(weight))]
+    loop = RPI(None, data=data[rows], head=head, seed=seed)
+    loop.learner = ModelLearner(loop.agent, cast(ActorCriticHead, loop.agent.head), loop.task)
+    loop.learner.offline_rounds = ROUNDS
+    return loop
