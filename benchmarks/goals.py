@@ -19,7 +19,7 @@ from torchpvf.envs.layouts import read_layout
 from torchpvf.envs.rooms import ContinuousRooms
 from torchpvf.goals import reaching
 
-ROOMS, FIRST_SEED = "torchpvf/ContinuousRooms-v0", 100
+ROOMS, FIRST_SEED = "torchpvf/ContinuousRooms-v0", 200
 
 
 def timed(function: Callable[..., Any], seconds: list[float]) -> Callable[..., Any]:
@@ -95,7 +95,7 @@ def pointmaze(args: argparse.Namespace, seeds: range) -> None:
 
 
 def rooms(args: argparse.Namespace, seeds: range) -> None:
-    reach_table("rooms", ["four_rooms", "maze", "one_way_rooms"], 20_000 if args.quick else 100_000, args, seeds)
+    reach_table("rooms", ["four_rooms", "maze", "one_way_rooms"], 20_000 if args.quick else 50_000, args, seeds)
 
 
 def momentum(args: argparse.Namespace, seeds: range) -> None:
@@ -200,7 +200,7 @@ def solve(args: argparse.Namespace, seeds: range) -> None:
 
 
 def fit_slanted(degrees: float, walks: int, seed: int) -> float:
-    wall, points = mazes.SlantedWall(degrees), np.random.default_rng(seed).random((8_000, 2))
+    wall, points = mazes.SlantedWall(degrees), np.random.default_rng(seed).random((30_000, 2))
     data, values = wall.data(walks, 40_000 // walks, seed + 1), 0.99 ** (wall.distance(points) / 0.05)
     bases = pvf.SpectralBasis(50, edges="transitions", seed=seed), pvf.FourierBasis(50)
     ours, fourier = (mazes.relative_error(basis.fit(data)(points), values) for basis in bases)
@@ -219,20 +219,21 @@ def picture(args: argparse.Namespace, seeds: range) -> None:
     """A maze of thin walls, solved for several goals by one model."""
     layout, rng = mazes.anywhere("maze").replace("G", " "), np.random.default_rng(0)
     world = ContinuousRooms(layout, noise=0.05)
-    data = pvf.explore(ROOMS, 5_000 if args.quick else 100_000, env_kwargs={"layout": layout, "noise": 0.05})
-    model, (figure, axes) = pvf.SpectralModel().fit(data), harness.panels(1, 4, width=3.0, height=3.2)
+    data = pvf.explore(ROOMS, 5_000 if args.quick else 50_000, env_kwargs={"layout": layout, "noise": 0.05})
+    model, (figure, axes) = pvf.SpectralModel().fit(data), harness.panels(1, 4, width=3.0, height=3.35)
     points, side = mazes.room_lattice(world)[0], 10 * (len(read_layout(layout)) - 1)
     for panel, goal in zip(axes, [(1, 1), (7, 9), (11, 5), (3, 11)], strict=True):
         agent = timed(model.reach, seconds := [])(goal)
         steps = np.log1p(agent.value(points).numpy() * (1 - agent.head.gamma)) / np.log(agent.head.gamma)
-        panel.imshow(steps.reshape(side, side).T, "viridis_r", extent=(0, side / 10, side / 10, 0), alpha=0.75)
+        shades, far = steps.reshape(side, side).T, np.quantile(steps, 0.98)
+        panel.imshow(shades, "viridis_r", extent=(0, side / 10, side / 10, 0), vmin=-0.2 * far, vmax=far)
         for axis, at, start, end, _ in world.walls:
             panel.plot(*np.array([[at, start], [at, end]])[:, :: -1 if axis else 1].T, "k", linewidth=2.5)
         path = [np.array([[1.0, 11, 1, 11, 5], [1, 1, 11, 11, 7]])]
         for _ in range(300):
             there = np.linalg.norm(path[-1].T - goal, axis=1) < 0.5
             path.append(np.where(there, path[-1], world.advance(path[-1], agent.act(path[-1].T), rng)[0]))
-        panel.plot(*np.transpose(path, (1, 0, 2)), "w", linewidth=1.1)
+        panel.plot(*np.transpose(path, (1, 0, 2)), "w", linewidth=1.3)
         panel.plot(*path[0], "wo", markersize=5, markeredgecolor="k")
         panel.plot(*goal, "r*", markersize=16, markeredgecolor="w")
         panel.set(title=f"reach({list(goal)}): {1000 * seconds[0]:.0f} ms", xticks=[], yticks=[])

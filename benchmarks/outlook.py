@@ -1,6 +1,7 @@
 """When the papers' proposals help: options, regions, the shaping potential, graphs of rewards, and drawn landmarks."""
 
 import argparse
+import itertools
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,12 +10,13 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from scipy.sparse.csgraph import dijkstra
 
 import torchpvf as pvf
 from benchmarks import harness, mazes
 from torchpvf.envs.finite_env import FiniteEnv
 from torchpvf.envs.grids import grid_world
-from torchpvf.envs.layouts import rooms_in_a_row
+from torchpvf.envs.layouts import read_layout, rooms_in_a_row
 
 
 def complete_data(mdp: Any, rng: np.random.Generator, repeats: int = 1) -> pvf.Transitions:
@@ -51,21 +53,26 @@ def walk_lengths(mdp: Any, policy: np.ndarray, goal: int) -> np.ndarray:
     return steps
 
 
-def plan_by_regions(count: int, seed: int) -> list[float]:
-    mdp, rng = endless(rooms_in_a_row(5, 21, 20)), np.random.default_rng(seed)
+def plan_by_regions(side: int, count: int, seed: int) -> list[float]:
+    """Of five square rooms: the milliseconds for a goal, and its paths' length over that of the shortest."""
+    mdp, rng = endless(rooms_in_a_row(5, side, side)), np.random.default_rng(seed)
     model, states, results = pvf.SpectralModel().fit(complete_data(mdp, rng)), np.arange(mdp.num_states), []
     planner = model.regions(count) if count else model
-    for goal in rng.choice(states, 3).tolist():
+    for goal in rng.choice(states, 2).tolist():
         start, agent = time.process_time(), planner.reach(goal)
         seconds = time.process_time() - start
-        ours, best = (walk_lengths(mdp, each.act(states), goal) for each in (agent, model.reach(goal)))
-        results.append([seconds, ours.sum() / best.sum()])
+        ours, best = (
+            walk_lengths(mdp, agent.act(states), goal),
+            dijkstra(mdp.adjacency(), indices=goal, unweighted=True),
+        )
+        results.append([1000 * seconds, ours.sum() / best.sum()])
     return list(np.mean(results, 0))
 
 
-def climb(layout: str, features: int, seed: int) -> list[float]:
+def climb(zoom: int, features: int, seed: int) -> list[float]:
     """The share of starts from which climbing a potential leads to a random goal: ours, and the commute distance."""
-    mdp, rng, shares = endless(mazes.anywhere(layout)), np.random.default_rng(seed), []
+    layout = "\n".join(map("".join, read_layout(mazes.anywhere("maze")).repeat(zoom, 0).repeat(zoom, 1)))
+    mdp, rng, shares = endless(layout), np.random.default_rng(seed), []
     basis, states = pvf.TabularSpectralBasis(features or None).fit_graph(mdp.adjacency()), np.arange(mdp.num_states)
     for goal in rng.choice(states, 10).tolist():
         shaped = pvf.PotentialShaping(FiniteEnv(mdp), basis, goal)
@@ -91,14 +98,12 @@ def compare(function: Callable[..., Any], jobs: list[dict[str, Any]], header: li
     return part
 
 
-def reward_graph(task: str, seed: int) -> list[float]:
+def reward_graph(task: str, gamma: float, seed: int) -> list[float]:
     """The error of 20 features in V* of an open room, with plain edges and with edges that follow the reward."""
     mdp, rng = endless(rooms_in_a_row(1, 20, 20)), np.random.default_rng(seed)
     corner = rng.integers(3, 10, 2)
-    inside = ((mdp.cells >= corner) & (mdp.cells < corner + 8)).all(1)
-    gamma, paid = {"swamp": (0.5, -1.0 * inside), "swamp, far-sighted": (0.99, -1.0 * inside)}.get(
-        task, (0.99, 1.0 * (mdp.cells == corner).all(1))
-    )
+    inside = ((mdp.cells >= corner) & (mdp.cells < corner + (1 if task == "goal" else 8))).all(1)
+    paid = inside * (-1.0 if task == "swamp" else 1.0)
     mdp = replace(mdp, rewards=paid[mdp.successors])
     data, values, states = complete_data(mdp, rng), mdp.value_iteration(gamma).values, np.arange(mdp.num_states)
     bases = [pvf.TabularSpectralBasis(20, weights=weights).fit(data) for weights in ("binary", "reward")]
@@ -117,22 +122,23 @@ def landmarks(states: str, seed: int) -> list[float]:
     return [mazes.relative_error(basis(torch.from_numpy(points[4_000:])), values) for basis in bases]
 
 
+def grid(**values: list[Any]) -> list[dict[str, Any]]:
+    return [dict(zip(values, each, strict=True)) for each in itertools.product(*values.values())]
+
+
 PARTS = [
-    compare(wander, [{"count": n} for n in (0, 2, 8, 32)], ["eigenoptions", "share of states seen", "of rooms"], ".0%"),
+    compare(wander, grid(count=[0, 2, 8, 32]), ["eigenoptions", "share of states seen", "of rooms"], ".0%"),
     compare(
-        plan_by_regions, [{"count": n} for n in (0, 5, 20)], ["regions", "seconds a goal", "path / that without"], ".3f"
+        plan_by_regions, grid(side=[20, 60], count=[0, 5, 20]), ["side", "regions", "ms", "path / shortest"], ".2f"
     ),
     compare(
-        climb,
-        [{"layout": layout, "features": n} for layout in ("four_rooms", "maze") for n in (20, 0)],
-        ["layout", "features (0: all)", "hitting time", "commute distance"],
-        ".0%",
+        climb, grid(zoom=[3], features=[20, 60, 0]), ["zoom", "features (0: all)", "ours", "commute distance"], ".0%"
     ),
     compare(
         reward_graph,
-        [{"task": t} for t in ("swamp", "swamp, far-sighted", "goal")],
-        ["error in V*", "binary", "reward"],
-        ".3f",
+        grid(task=["swamp", "plateau", "goal"], gamma=[0.5, 0.99]),
+        ["error in V*", "gamma", "binary", "reward"],
+        ".2f",
     ),
-    compare(landmarks, [{"states": states} for states in ("even", "heavy-tailed")], ["states", *SAMPLINGS], ".3f"),
+    compare(landmarks, grid(states=["even", "heavy-tailed"]), ["states", *SAMPLINGS], ".3f"),
 ]

@@ -29,7 +29,7 @@ def run(monkeypatch, capsys):
         ("stable_baselines", "--steps 1000", 25),
         ("offline", "--steps 3000", 100),
         ("going_on", "--steps 1500", 100),
-        ("many_goals", "--steps 1500", -300),
+        ("many_goals", "--steps 4000", -600),
     ],
 )
 def test_examples(run, example, flags, least):

@@ -14,6 +14,8 @@ from torchpvf.data.spaces import Spaces
 from torchpvf.goals.options import Option
 from torchpvf.options import Count, Fraction, NonNegative, convert
 
+PEAK, PEAK_WIDTH = 0.5, 1 / 3  # in typical hitting times, and in typical commute distances
+
 
 class _Encoder:
     """From an environment's observations to features."""
@@ -56,6 +58,7 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
     """Adds ``γ Φ(s') - Φ(s)`` to the reward, where ``Φ`` is minus a random walk's hitting time of a goal.
 
     In the eigenfunctions that time is ``Σ (ψ(goal) - ψ(s)) ψ(goal) / λ``. With all of them, it has no other minimum.
+    With few its minimum is blurred, so a narrow peak of the commute distance is put on the goal.
 
     ``Φ`` is zero once the episode terminates, so the optimal policy is kept (Ng, Harada and Russell, 1999).
     The environment's own reward stays in ``info["unshaped_reward"]``.
@@ -88,17 +91,17 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
             raise ValueError("goal is outside the states that the basis was fitted on; gather data that reaches it")
         scales = distance_scales(basis, time).cpu().numpy()
         self._goal = walk_functions(self._encode(goal))
-        self._diffusion = time is not None
-        if self._diffusion:
-            typical = np.sqrt(scales[1:] ** 2 @ (1 + self._goal[1:] ** 2))  # features have unit mean square
-        else:
-            scales = scales**2 * self._goal
-            typical = scales[1:] @ self._goal[1:]  # and mean zero
-        self._scales = scales * convert("scale", scale, NonNegative) / (typical or 1.0)
+        typical = np.sqrt(scales[1:] ** 2 @ (1 + self._goal[1:] ** 2))  # features have unit mean square
+        self._scales, self.scale = scales / (typical or 1.0), convert("scale", scale, NonNegative)
+        green = scales**2 * self._goal
+        self._green = None if time is not None else green / (green[1:] @ self._goal[1:] or 1.0)  # and mean zero
 
     def potential(self, obs: Any) -> float:
-        terms = (walk_functions(self._encode(obs)) - self._goal) * self._scales
-        return float(-np.linalg.norm(terms) if self._diffusion else terms.sum())
+        offset = walk_functions(self._encode(obs)) - self._goal
+        distance = np.linalg.norm(offset * self._scales)
+        if self._green is None:
+            return float(-self.scale * distance)
+        return float(self.scale * (offset @ self._green - PEAK * np.tanh(distance / PEAK_WIDTH)) / (1 + PEAK))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)

@@ -14,6 +14,7 @@ from torchpvf import limits
 from torchpvf.bases.base import Sample, rank_roughness, require_states
 from torchpvf.bases.state_table import TableBasis
 from torchpvf.data.rows import as_numbers
+from torchpvf.data.transitions import Transitions
 from torchpvf.graph import sparse
 from torchpvf.graph.laplacian import OperatorLike, operator_of, smoothest, warn_of_parts
 from torchpvf.options import Count, Options, takes
@@ -40,7 +41,7 @@ class TabularSpectralBasis(TableBasis, inferred=False):
             function; past 4,096 states, 256, to which training adds one for each action that holds its values.
         operator: The Laplacian. ``"directed"`` is Chung's, which keeps each edge's direction.
         weights: For ``fit``: 1 for every observed move, or the number of times it was observed. Or
-            ``"reward"``: weaker where the reward for entering a state changes, so that features can be sharp there.
+            ``"reward"``: weaker where the best reward of a state changes, so that features can be sharp there.
 
     Attributes:
         states: ``(n, width)``, ascending.
@@ -144,7 +145,7 @@ class TabularSpectralBasis(TableBasis, inferred=False):
             matrix = matrix + matrix.T
         matrix = matrix if self.options.weights == "counts" else matrix.sign()
         if self.options.weights == "reward":
-            matrix = _by_reward(matrix, place[target].numpy(), sample.moves("weights").reward.numpy())
+            matrix = _by_reward(matrix, place[source].numpy(), sample.moves("weights"))
         self._solve(sample._replace(states=states), matrix)
         return self
 
@@ -177,11 +178,17 @@ class TabularSpectralBasis(TableBasis, inferred=False):
         return self.table.index_select(0, self._lookup(obs))
 
 
-def _by_reward(matrix: sp.csr_array, entered: np.ndarray, reward: np.ndarray) -> sp.csr_array:
-    """Weaken each edge by the difference in its two states' mean rewards, against the usual one along an edge."""
-    counts = np.bincount(entered, minlength=matrix.shape[0])
-    means = np.where(counts > 0, np.bincount(entered, reward, len(counts)) / counts.clip(1), np.median(reward))
+def _by_reward(matrix: sp.csr_array, state: np.ndarray, data: Transitions) -> sp.csr_array:
+    """Weaken each edge by the difference in its two states' best mean rewards, against the usual one along an edge.
+
+    The best, because that is where the optimal values jump: a reward is as good as had from one step before it.
+    """
+    data, reward = data.binned(), data.reward.numpy()
+    pairs, pair = np.unique(np.c_[state, data.action_index.numpy()], axis=0, return_inverse=True)
+    best = np.full(matrix.shape[0], -np.inf)
+    np.maximum.at(best, pairs[:, 0], np.bincount(pair.ravel(), reward) / np.bincount(pair.ravel()))
+    best[np.isinf(best)] = np.median(best[np.isfinite(best)])  # nothing was done in an end state
     edges = matrix.tocoo()
-    squares = np.square(means[edges.row] - means[edges.col])
+    squares = np.square(best[edges.row] - best[edges.col])
     usual = squares.sum() / max(len(squares), 1) + 1e-12 * np.square(reward).mean() + 1e-300
     return sp.csr_array((np.exp(-squares / usual / 2).clip(WEAKEST), edges.coords), matrix.shape)

@@ -9,9 +9,11 @@ from scipy.spatial import cKDTree
 
 ENDS = 64  # of chords, that are compared with each other in one cell
 CHORD, LONGEST = 1.5, 32  # a chord spans this many gaps between landmarks, if this many steps do
+SHORT = 0.7  # of a gap, or of a long chord: a shorter one is not compared
 JUMP = 4.0  # a move this many times as long as most did not pass through the space between its ends
 SLACK = 1.5  # a route up to this many times the straight line, and two chords, is no detour
 CYCLIC = 0.7  # of the bundles: if less lies on cycles, the moves follow habits, and show no one-way doors
+ISLAND = 12  # cells: fewer that are cut off from the rest are a place where the data lingers, and no room
 ROUNDS = 4
 
 
@@ -40,7 +42,9 @@ def cells_by_side(
     moves = moves[:, lengths <= JUMP * np.quantile(lengths, 0.9)]
     cell, size = near[:, 0].copy(), len(landmarks)
     chords = _chords(points, moves, np.unique(cell[moves[0]], return_index=True)[1], CHORD * gap)
-    sample = chords[:, np.random.default_rng(0).permutation(chords.shape[1])[: 4 * ENDS * size]]
+    spans = np.hypot(*(points[chords[0]] - points[chords[1]]).T)
+    long = np.flatnonzero(spans >= min(gap, np.quantile(spans, 0.9)) * SHORT)  # lingering would crowd out the rest
+    sample = chords[:, np.random.default_rng(0).permutation(long)[: 4 * ENDS * size]]
     tried, core, cyclic = _cores(points, cell, sample, size)
     if core.sum() <= 0.4 * tried.sum() or not np.diff(cell[sample[:, core.all(0)]], axis=0).any():
         return None
@@ -52,7 +56,8 @@ def cells_by_side(
     straight = np.hypot(*(landmarks[:, None] - landmarks).transpose(2, 0, 1))
     reach = 3 * (straight[a, b].max(initial=0) + gap)
     apart = dijkstra(roads, limit=reach).clip(max=reach) > SLACK * straight + 2 * max(gap, np.median(straight[a, b]))
-    mapped = np.isin(np.arange(size), a)
+    part = connected_components(roads, connection="strong")[1]
+    mapped = np.bincount(part)[part] >= min(ISLAND, size // 4 + 2)
     apart &= mapped & mapped[:, None]
     unsure = (apart | apart.T)[near[:, :1], near].any(1) | (
         ~mapped[cell] & (apart | apart.T)[near[:, 1:2], near].any(1)

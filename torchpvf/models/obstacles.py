@@ -33,6 +33,8 @@ class Obstacles:
         self._votes = {}
         for direction in np.unique(group[self.failed]).tolist():
             rows = np.flatnonzero(firm & (group == direction))
+            way = meant[rows] @ self.directions[direction]
+            rows = rows[self.failed[rows] | (way >= 0.99 * np.median(way))]  # a short step says little by succeeding
             first, start = distinct_rows(before[rows])  # pushing at a wall again is no new evidence
             shares = np.bincount(start, self.failed[rows]) / np.bincount(start)
             tree, shares = cKDTree(before[rows[first]], balanced_tree=False), np.append(shares, 0)

@@ -17,6 +17,7 @@ TILT, DIRECTIONS = 3.0, 16  # a choice of continuous controls weighs a cell's ro
 DOUBTED = 0.002  # the chance of a step that may be a leak through a wall
 BACKWARDS = 0.002  # the chance of a step that the data only shows the other way round, so that any other route wins
 UNSEEN = 0.5  # the same as a share of the usual pace, if the controls set the direction and nothing stopped them
+BRUSHING = 0.4  # the same into a cell with a wall, so that paths do not cut corners
 FATAL = 0.3  # of the entries into a cell, that end there
 BESIDE, PARTED = 2.5, 0.001  # cells this many gaps apart are near; if more than this share is parted, walls are thin
 POOL, POOL_GAPS = 32, 8.0  # a jump shares its luck with this many others, from up to this far away
@@ -76,11 +77,17 @@ class Steps:
         return Obstacles(self.before[plain], self.after[plain], self.controls[plain] @ stride, directions, 2 * self.gap)
 
     @cached_property
+    def bumps(self) -> np.ndarray:
+        """``(m,)`` the steps from each cell that a wall stopped."""
+        failed = self.obstacles.failed if self.obstacles else np.zeros(self.plain.sum())
+        return np.bincount(self.source[self.plain], failed, self.size)
+
+    @cached_property
     def walled(self) -> np.ndarray:
         """``(m, m)`` whether a wall stands in the way from a landmark to one that a move joins it with."""
         walled = np.zeros((self.size, self.size), bool)
         if self.obstacles is not None:
-            bumpy = np.bincount(self.source[self.plain], self.obstacles.failed, self.size) > 0
+            bumpy = self.bumps > 0
             a, b = ((moves := self.flows(1.0 * self.plain)) + moves.T).nonzero()
             a, b = a[bumpy[a] | bumpy[b]], b[bumpy[a] | bumpy[b]]
             walled[a, b] = self.obstacles.between(self.points[a], self.points[b])
@@ -88,8 +95,10 @@ class Steps:
 
     @cached_property
     def barred(self) -> np.ndarray:
-        """``walled``, or ``apart``."""
-        return self.walled if self.apart is None else self.walled | self.apart
+        """``walled``, or ``apart``. What is parted only one way may be the data's habit, unless a move was stopped."""
+        if self.apart is None:
+            return self.walled
+        return self.walled | (self.apart & (self.apart.T | (self.bumps > 0)[:, None]))
 
     @cached_property
     def weight(self) -> np.ndarray:
@@ -135,7 +144,7 @@ class Steps:
         parted = np.isinf(dijkstra(roads, limit=3 * BESIDE * self.gap)[a[busy], b[busy]])
         if parted.sum() > PARTED * len(parted):
             return links
-        calm = (links + sp.eye_array(self.size)) @ np.bincount(self.source, ~self.plain, self.size) == 0
+        calm = (links + sp.eye_array(self.size)) @ (self.bumps + np.bincount(self.source, ~self.plain, self.size)) == 0
         guesses = sp.csr_array((1.0 * (calm[a] & calm[b] & ~self.barred[a, b]), (a, b)), links.shape)
         return links + guesses + guesses.T
 
@@ -217,6 +226,7 @@ def steered_moves(steps: Steps) -> tuple[sp.csr_array, np.ndarray]:
     ways, ahead = line @ np.linalg.pinv(stride), walked[a, b]
     pace = (1 / abs(ways).max(1).clip(1)) * both.data / (both.data + 1)  # well-trodden ways are the surer
     pace *= np.where(steps.walled[a, b], BACKWARDS, np.where(ahead >= 1, 1, UNSEEN))
+    pace *= np.where(steps.bumps[b] > 0, BRUSHING, 1)
 
     slot = np.arange(len(a)) - a.searchsorted(a)
     count, cells = slot.max(initial=0) + 2, np.arange(size)
