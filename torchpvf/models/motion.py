@@ -62,7 +62,8 @@ class Motion:
     @classmethod
     def from_lists(cls, saved: dict[str, Any]) -> "Motion":
         kinds, flags = {"twin": int, "rates": int}, {name: saved[name] for name in ("drifts", "continuous")}
-        return cls(**{name: np.array(value, kinds.get(name, float)) for name, value in saved.items()} | flags)
+        fields: dict[str, Any] = {name: np.array(value, kinds.get(name, float)) for name, value in saved.items()}
+        return cls(**fields | flags)
 
     @classmethod
     def of_table(cls, width: int) -> "Motion":
