@@ -40,7 +40,7 @@ def estimates(args: Namespace) -> None:
     for task in ["FrozenLake-v1"] if args.quick else [*CONTROLLERS, *TABLES]:
         truth, found = measured(task, NOISES, args)
         value, low, high, supported, seconds = found.transpose(2, 0, 1)
-        ranks = [f"{spearmanr(one, truth)[0]:.2f}" if np.ptp(one) > 1e-6 else "tied" for one in value]
+        ranks = [f"{spearmanr(one, truth)[0]:.2f}" if np.ptp(one) > 0.01 * np.ptp(truth) else "tied" for one in value]
         covered, supported, span = (low <= truth) & (truth <= high), supported > 0, np.ptp(truth)
         error, width = (f"{np.median(x[supported]) / span:.0%}" for x in (abs(value - truth), high - low))
         flattered = (value - truth > 0.1 * span) & ~covered
