@@ -7,7 +7,7 @@ fresh episodes, at the first update after each mark. Evaluation feeds no learnin
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,36 +17,47 @@ from benchmarks import zoo
 from torchpvf.data.environments import EnvLike, EnvPool
 from torchpvf.rpi import RPI
 
-MARK_GROWTH = 1.25
-EPISODES, EPISODES_AT_TARGETS = 20, 100
+
+class Protocol(NamedTuple):
+    first_mark: float = 1_000
+    growth: float = 1.25  # from one mark to the next
+    episodes: int = 20
+    episodes_at_targets: int = 100
+    same_starts: bool = False  # at every mark, so that their returns can be compared
+
+
+USUAL = Protocol()
 
 
 class Watch:
     """Keeps a run's clock and its curve: rows of steps, seconds and mean return."""
 
-    def __init__(self, env: EnvLike, seed: int, targets: Sequence[int], first_mark: float = 1_000) -> None:
+    def __init__(self, env: EnvLike, seed: int, targets: Sequence[int], protocol: Protocol = USUAL) -> None:
         torch.set_num_threads(1)
-        self.env, self.seed, self.targets, self.mark = env, seed, list(targets), first_mark
+        self.env, self.seed, self.targets, self.mark = env, seed, list(targets), protocol.first_mark
+        self.protocol = protocol
         self.curve: list[list[float]] = []
         self.started = time.process_time()
 
     def __call__(self, steps: int, policy: Any) -> bool:
         at_target = steps >= self.targets[0]
         if at_target or steps >= self.mark:
-            paused, count = time.process_time(), EPISODES_AT_TARGETS if at_target else EPISODES
-            score = pvf.evaluate(policy, self.env, count, seed=1_000 * self.seed + len(self.curve)).returns.mean()
+            paused = time.process_time()
+            count = self.protocol.episodes_at_targets if at_target else self.protocol.episodes
+            seed = 1_000 * self.seed + (0 if self.protocol.same_starts else len(self.curve))
+            score = pvf.evaluate(policy, self.env, count, seed=seed).returns.mean()
             self.curve.append([steps, paused - self.started, float(score)])
             self.started += time.process_time() - paused
             while self.mark <= steps:
-                self.mark *= MARK_GROWTH
+                self.mark *= self.protocol.growth
             self.targets = [target for target in self.targets if target > steps]
         return not self.targets
 
 
-def our_curve(env: EnvLike, seed: int, targets: Sequence[int], first_mark: float = 1_000, **parts: Any) -> Any:
+def our_curve(env: EnvLike, seed: int, targets: Sequence[int], protocol: Protocol = USUAL, **parts: Any) -> Any:
     """One run of ``pvf.train``'s loop, which ends a round exactly at each target."""
     pvf.train("CartPole-v1", 300)  # so that neither side pays for loading code
-    watch, rounds = Watch(env, seed, targets, first_mark), []
+    watch, rounds = Watch(env, seed, targets, protocol), []
     with closing(EnvPool(env)) as pool:
         loop = RPI(pool, targets[0], seed=seed, **parts)
         for loop.total_steps in targets:
@@ -56,9 +67,11 @@ def our_curve(env: EnvLike, seed: int, targets: Sequence[int], first_mark: float
     return {"curve": watch.curve, "rounds": rounds}
 
 
-def peer_curve(algorithm: str, env: str, seed: int, targets: Sequence[int], **changes: Any) -> Any:
+def peer_curve(
+    algorithm: str, env: str, seed: int, targets: Sequence[int], protocol: Protocol = USUAL, **changes: Any
+) -> Any:
     zoo.tuned_model("PPO", "CartPole-v1", 0)[0].learn(1)
-    watch = Watch(env, seed, targets)
+    watch = Watch(env, seed, targets, protocol)
     model, horizon = zoo.tuned_model(algorithm, env, seed, **changes)
     model.learn(horizon, callback=zoo.AfterUpdate(watch))
     return {"curve": watch.curve}

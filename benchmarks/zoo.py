@@ -1,10 +1,11 @@
 """Stable-Baselines3 with the tuned settings of rl-zoo3 2.9.2."""
 
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
@@ -38,17 +39,21 @@ SETTINGS: dict[tuple[str, str], dict[str, Any]] = {
         "learning_starts": 1_000, "gamma": 0.98, "target_update_interval": 600, "train_freq": 16, "gradient_steps": 8,
         "exploration_fraction": 0.2, "exploration_final_eps": 0.07, "policy_kwargs": {"net_arch": [256, 256]},
     },
+    ("SAC", "Pendulum-v1"): {"n_timesteps": 20_000, "learning_rate": 1e-3},
+    ("CrossQ", "Pendulum-v1"): {"n_timesteps": 20_000, "policy_delay": 2, "policy_kwargs": {"net_arch": [256, 256]}},
 }
 # fmt: on
+UNTUNED = {"n_timesteps": 1_000_000}  # where the Zoo has no entry, the library's defaults
 
 
 def tuned_model(algorithm: str, env: str, seed: int, **changes: Any) -> tuple[Any, int]:
     """The model, and the number of steps over which its schedules run."""
-    settings = {**SETTINGS[algorithm, env], **changes}
+    settings = {**SETTINGS.get((algorithm, env), UNTUNED), **changes}
     vector, horizon = make_vec_env(env, settings.pop("n_envs", 1), seed), settings.pop("n_timesteps")
     if settings.pop("normalize", False):
         vector = VecNormalize(vector)
-    return {"PPO": PPO, "DQN": DQN}[algorithm]("MlpPolicy", vector, seed=seed, device="cpu", **settings), horizon
+    kind = {"PPO": PPO, "DQN": DQN, "SAC": SAC}.get(algorithm) or getattr(import_module("sb3_contrib"), algorithm)
+    return kind("MlpPolicy", vector, seed=seed, device="cpu", **settings), horizon
 
 
 class Greedy:

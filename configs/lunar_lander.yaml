@@ -1,5 +1,5 @@
-# LunarLander needs the box2d extra. With the defaults it overrates hovering, so this file adds softness,
-# keeps ε from fading, follows real returns for longer, smooths more, and forgets its early crashes sooner.
+# LSPI on LunarLander, which needs the box2d extra. The defaults would learn this task in a model instead. Plain LSPI
+# overrates hovering, so this file adds softness, follows real returns for longer, and smooths more.
 env: LunarLander-v3
 total_steps: 100000
 basis:

@@ -31,6 +31,20 @@ def may_be_readings(spaces: Spaces) -> bool:
     return spaces.inferred or (spaces.obs_width > 1 and (spaces.num_states or 0) > COMPLETE)
 
 
+def may_need_model(spaces: Spaces) -> bool:
+    """Whether enumerated actions go with more columns than a graph of a few hundred landmarks resolves."""
+    return (
+        not spaces.discrete and 0 < len(spaces.labels) <= MOST_MODELLED_ACTIONS and spaces.obs_width > RESOLVED_COLUMNS
+    )
+
+
+def needs_model(data: Transitions) -> bool:
+    """Whether the first steps bear that out: those columns are not noise, and most are measurements that flow."""
+    noise = (data.next_obs - data.obs).var(0, correction=0) > data.obs.var(0, correction=0)
+    whole = (data.obs == data.obs.round()).all(0)
+    return data.mask is None and int((~noise).sum()) > max(RESOLVED_COLUMNS, 2 * int((whole & ~noise).sum()))
+
+
 def head_name(spaces: Spaces, basis: Basis | None = None) -> str:
     """Continuous actions are improved by gradients through a model of the state.
 
@@ -62,6 +76,7 @@ OFFLINE_ROUNDS = 8  # for a basis's metric and the Q-values to settle on each ot
 WORKING_SET = 30_000  # rows; past this a round's cost stops growing
 EARLIEST_SHARE = 0.25  # of an online working set: the mistakes that a good policy no longer makes
 IMPORTANCE_ROWS = 1_000  # shares to within a percent or two
+RESOLVED_COLUMNS = 6  # up to here LSPI is as good as learning in a model, and several times as fast
 RANDOM_WALK_SHARE = 0.5  # of the steps, for a basis of moves, which a policy's habits would distort
 
 
@@ -206,9 +221,14 @@ def novelty_backups(basis: Basis, size: float) -> Backups:
 # Continuous actions
 
 
-def discount(horizon: int | None) -> float:
-    """Looks ahead a fifth of the time limit, as TD-MPC2 does (Hansen, Su and Wang, 2024)."""
-    return GAMMA if horizon is None else min(max(1 - 5 / horizon, 0.95), 0.995)
+def discount(horizon: int | None, goals: int = 0) -> float:
+    """Looks ahead a fifth of the time limit, as TD-MPC2 does (Hansen, Su and Wang, 2024).
+
+    Where the only reward is for ending at a goal, a discount just hurries the policy at a cost. So it fades, to a
+    tenth, as those ``goals`` are reached.
+    """
+    rate = 1 - GAMMA if horizon is None else min(max(5 / horizon, 0.005), 0.05)
+    return 1 - rate / min(1 + goals / 2, 10)
 
 
 def model_round_steps(taken: int) -> int:
@@ -221,10 +241,12 @@ MODEL_ROWS = 100_000  # past this a round's cost stops growing
 # In multiples of how far below the best reward the episodes start: where a fall is not worth modelling any further,
 # and how deep some fall must be to show that the plant has no bound.
 RUNAWAY, WILD = 4.0, 100.0
-SETTLING_ROWS = 10_000  # past this, steps shrink as one over the root of the rows, to stay where the model is right
+SETTLING_ROWS = 10_000  # past this, steps shrink as one over the rows, so that a good policy is kept
 MODEL_OFFLINE_ROUNDS = 10  # a swing-up takes four on good data
 ACTION_NOISE = 0.3  # of the half-range, on average; its level is drawn anew for each stretch of steps
 FIRST_NOISE = 0.8  # before there is a policy
+MODEL_EPSILON = 0.2  # in the short episodes, for enumerated actions: the model must go on seeing what each does
+MOST_MODELLED_ACTIONS = 32  # enumerated ones, each of which is an input of the model
 NOISE_STRETCH, NOISE_MEMORY = 50, 0.5  # whiter noise cancels itself, and slower noise spins an arm
 
 
@@ -239,6 +261,7 @@ class Modelling:
     weight_decay: float = 0.03
     lasso: float = 0.16  # on each input's weights, so that a reward seen in few places ignores the other columns
     huber: float = 3.0  # predicted errors; the loss is precise where moves are smooth, and keeps contacts' means
+    imagined: float = 0.7  # of the next states that rewards and endings are learned from are the model's own
     predictable: float = 0.05  # a column of which a linear model explains less is noise from outside
     influential: float = 0.05  # of a spread: a column whose shuffling changes no prediction by this is shrunk
 
@@ -249,7 +272,7 @@ class Imagining:
 
     states: int = 2_304  # imagined in each iteration, as horizon × rollouts
     trace_decay: float = 0.98  # λ where the model is exact
-    distrust: float = 4.0  # λ falls by exp(-this × the predicted error, in spreads), so contacts shorten rollouts
+    distrust: float = 2.0  # λ falls by exp(-this × the predicted error, in spreads), so contacts shorten rollouts
     noise: float = 0.2  # on the policy, before its tanh; it smooths the gradient
     step: float = 0.1  # the policy's root mean square change, before its tanh, if successive gradients agree
     momentum: float = 0.5
@@ -266,4 +289,4 @@ class Imagining:
 # A rare reward is spread until its mean is this much higher: for the hill's peak, and for its foot.
 SHAPED_SHARES = (0.05, 0.35)
 NOVELTY_BINS, NOVELTY_PAIRS = 10, 64  # visits are counted on a grid of each of so many pairs of columns
-REWARDS_TO_EXPLOIT = 20  # rows with an informative reward after which the novelty bonus has fallen to a quarter
+REWARDS_TO_EXPLOIT = 2  # rows with an informative reward after which the novelty bonus has fallen to a quarter

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from torchpvf import defaults
-from torchpvf.bases import Basis
+from torchpvf.bases import Basis, KernelSpectralBasis
+from torchpvf.control.actor_critic import ActorCriticHead
 from torchpvf.control.agent import LinearAgent
 from torchpvf.control.assembly import assemble
 from torchpvf.control.head import Head
@@ -17,7 +18,7 @@ from torchpvf.control.history import Round, action_spread, promised_and_earned
 from torchpvf.data.environments import EnvPool
 from torchpvf.data.transitions import Transitions
 from torchpvf.data.walker import Walker, run_episodes, to_transitions
-from torchpvf.exploration import EXPLORERS, Explorer, Rollout, Stage
+from torchpvf.exploration import EXPLORERS, Exploration, Explorer, Rollout, Stage
 from torchpvf.options import Count, Natural, convert
 from torchpvf.regression.ranks import ALONE, Ranks
 
@@ -76,8 +77,16 @@ class RPI:
     def _learn(self, rng: np.random.Generator, *, offline: bool) -> dict[str, float]:
         self.agent.experience = data = self.data
         assert data is not None
+        if self.task.open_head and self.round == 1 and self.explorer == Exploration():
+            self._choose_learner(self.ranks.from_first(defaults.needs_model(data)))
         progress = 1.0 if self.done else self.position[0] / self.position[1]
         return self.learner.learn(data, rng, self.ranks, progress=progress, offline=offline)
+
+    def _choose_learner(self, modelled: bool) -> None:
+        """Where that was left open, put the actor-critic in the place of LSPI."""
+        if modelled and not isinstance(self.agent.head, ActorCriticHead):
+            self.agent.basis, self.agent.head = KernelSpectralBasis().to(self.agent.basis.device), ActorCriticHead()
+            self.learner = self.agent.head.learner(self.agent, self.task)
 
     def _explore(self) -> tuple[list[float], dict[str, float]]:
         pool, rng = self.pool, self.rng(1)
@@ -164,6 +173,7 @@ class RPI:
         return {**self.learner.state_dict(), **own}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._choose_learner(self.task.open_head and "model" in state)
         self.learner.load_state_dict(state)
         self.round, self.steps = int(state["round"]), int(state["steps"])
         self.agent.history = [Round(*record) for record in state.get("history", ())]

@@ -12,6 +12,7 @@ MAKERS = {
     "knn": lambda: pvf.SpectralBasis(12, edges="knn", operator="normalized", weights="self_tuning"),
     "large": lambda: pvf.SpectralBasis(12, edges="knn", num_landmarks=1_600, operator="combinatorial"),
     "transitions": lambda: pvf.SpectralBasis(12, edges="transitions", num_landmarks=60),
+    "kernel": lambda: pvf.KernelSpectralBasis(12, num_landmarks=60),
     "wavelet": lambda: pvf.DiffusionWaveletBasis(12, num_landmarks=60),
     "neural": lambda: pvf.NeuralLaplacianBasis(12, hidden_size=32, num_steps=10, batch_size=128),
     "rbf": lambda: pvf.RBFBasis(12),

@@ -34,6 +34,7 @@ def assemble(
             if asked.action_low and asked.action_table not in (None, agent.spaces.action_table):
                 raise ValueError("action_bins differs from the agent's own actions, which it keeps; leave it out")
         spaces, experience = pool.spaces if pool else agent.spaces, agent.experience
+    open_head = head is None and basis is None and data is None and defaults.may_need_model(spaces)
     head = HEADS[defaults.head_name(spaces, basis)]() if head is None else head
     spaces = spaces.binned() if getattr(head, "enumerates", False) else spaces
     if pool is not None:
@@ -56,7 +57,7 @@ def assemble(
         warnings.warn(f"{message}; to go on from a trained agent, pass it as agent=", stacklevel=4)
     new.experience = data
     horizon = pool.time_limit if pool else None
-    return new, Task(spaces, horizon, new.fitted, keep_basis, len(experience or ()), open_basis), data
+    return new, Task(spaces, horizon, new.fitted, keep_basis, len(experience or ()), open_basis, open_head), data
 
 
 def _in_spaces(data: Transitions, spaces: Spaces) -> Transitions:

@@ -29,6 +29,7 @@ class Task:
         old_rows: How many of the rows that the run begins with are that policy's own experience.
         keep_basis: Whether the basis is to stay as it is.
         open_basis: Whether its kind was left to the defaults, and the steps so far are to decide it in each round.
+        open_head: Whether basis and head were left to the defaults, and the first steps are to decide them.
     """
 
     spaces: Spaces
@@ -37,6 +38,7 @@ class Task:
     keep_basis: bool = False
     old_rows: int = 0
     open_basis: bool = False
+    open_head: bool = False
 
 
 class Learner(Protocol):

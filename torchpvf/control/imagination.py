@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchpvf.bases.span import Span
+from torchpvf.control.squashing import Squash
 from torchpvf.defaults import Imagining
 from torchpvf.models.dynamics import Dynamics
 
@@ -19,7 +20,7 @@ class Rollouts(NamedTuple):
     """``H`` steps from each of ``B`` starts. ``A`` is the number of action dimensions."""
 
     states: Tensor  # (H + 1, B, width)
-    policy: Tensor  # (H, B, A), before the tanh
+    policy: Tensor  # (H, B, A), before the squash
     gradient: Tensor  # (H, B, A), of the λ-return in the action
     error: Tensor  # (H, B), the λ-return less the value
     weight: Tensor  # (H, B), how much each state counts: it is alive, and the model can be trusted so far
@@ -50,6 +51,7 @@ class Imagination:
 
     model: Dynamics
     span: Span
+    squash: Squash
     gamma: float
     bonuses: list[Bonus]
     settings: Imagining
@@ -71,7 +73,7 @@ class Imagination:
         with torch.enable_grad():
             visited, outputs, actions, logs = [starts], [self.span(starts)], [], []
             for step, nudge in enumerate(nudges.unbind()):
-                actions.append((outputs[-1][:, :width] + shakes[step]).tanh() + nudge)
+                actions.append(self.squash(outputs[-1][:, :width] + shakes[step]) + nudge)
                 state, log_errors = model.step(visited[-1], actions[-1], noise[step])
                 state = state if step else state + residuals
                 state.register_hook(_without_outliers)
@@ -85,24 +87,26 @@ class Imagination:
             (gradient,) = torch.autograd.grad(returns[0].sum(), nudges)
         output, going = output.detach()[:-1], going.detach()
         alive, reach = (torch.cat([torch.ones_like(x[:1]), x[:-1]]).cumprod(0) for x in (going, self.gamma * trace))
-        # The root of the tanh's slope: the whole of it would leave a wrongly saturated action where it is.
-        gradient = gradient / (output[..., :width] + shakes).clamp(-20, 20).cosh() / (reach[..., None] + 1e-12).sqrt()
+        gradient = self.squash.pull(gradient, output[..., :width] + shakes) / (reach[..., None] + 1e-12).sqrt()
         survival = (going * trace / self.settings.trace_decay).cumprod(0)
         error = returns.detach() - output[..., width]
         return Rollouts(states.detach(), output[..., :width], gradient, error, alive * reach.sqrt(), survival)
 
-    def long_returns(self, policies: Tensor, starts: Tensor, length: int) -> Tensor:
-        """``(P,)`` the undiscounted returns in the model of the policies ``(P, k + 1, A)``, on the same noise."""
+    def long_returns(self, policies: Tensor, value: Tensor, starts: Tensor, length: int) -> Tensor:
+        """``(P,)`` for the policies ``(P, k + 1, A)`` on the same noise: the undiscounted rewards, then ``value``."""
         self.span.use(policies.permute(1, 0, 2).flatten(1))
         states, actions, each = [starts.repeat(len(policies), 1)], [], torch.arange(len(policies))
         for _ in range(length):
             every = self.span(states[-1]).view(len(policies), len(starts), len(policies), -1)
-            actions.append(every[each, :, each].flatten(0, 1).tanh())
+            actions.append(self.squash(every[each, :, each].flatten(0, 1)))
             noise = torch.randn(starts.shape, generator=self.generator).repeat(len(policies), 1)
             states.append(self.model.step(states[-1], actions[-1], noise)[0])
+        self.span.use(value)
+        rest = self.span(states[-1])[:, 0].clamp(*self._value_bounds())
         reward, going = self._outcome(torch.stack(states), torch.stack(actions))
-        alive = torch.cat([torch.ones_like(going[:1]), going[:-1]]).cumprod(0)
-        return (reward * alive).sum(0).view(len(policies), -1).mean(1)
+        alive = torch.cat([torch.ones_like(going[:1]), going]).cumprod(0)
+        rewards = reward * alive[:-1] + (1 - self.gamma) * self._end_value * (1 - alive[:-1])
+        return (rewards.sum(0) + alive[-1] * rest).view(len(policies), -1).mean(1)
 
     @property
     def _end_value(self) -> float:

@@ -65,7 +65,8 @@ def improve(
     if horizon == longest and settings.candidates > 1:  # the model is good enough to judge
         candidates = torch.stack(iterates[:: -max(iterations // settings.candidates, 1)])
         length = int(min(3 / (1 - world.gamma), 300))
-        weight[:, :width] = candidates[world.long_returns(candidates, starts.of_episodes(12), length).argmax()]
+        returns = world.long_returns(candidates, weight[:, width, None], starts.of_episodes(12), length)
+        weight[:, :width] = candidates[returns.argmax()]
     return Improved(weight, torch.cat(sample), horizon, float((counts @ last.error.flatten().square()).sqrt()))
 
 

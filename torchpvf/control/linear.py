@@ -53,14 +53,13 @@ class LinearHead(Head):
         return self.weight.shape == (len(spaces.labels), basis.num_features)
 
     def actions(self, output: Tensor, spaces: Spaces) -> Tensor:
-        table = spaces.labels if spaces.action_table is None else spaces.action_table
-        return torch.tensor(table, dtype=getattr(torch, spaces.action_dtype), device=output.device)[output.argmax(1)]
+        return labelled_actions(output, spaces)
 
     def values(self, output: Tensor) -> Tensor:
         return output.amax(-1)
 
     def regret(self, output: Tensor, other: Tensor) -> Tensor:
-        return output.amax(1) - output.gather(1, other.argmax(1, keepdim=True))[:, 0]
+        return lost_values(output, other)
 
     def choose(self, features: np.ndarray, mask: np.ndarray | None = None) -> np.ndarray:
         return best_actions(features @ self.weight.numpy(force=True).T + self.bias.numpy(force=True), mask)
@@ -157,6 +156,17 @@ def _bounded(problem: Problem, solution: Solution, q: Tensor) -> tuple[Solution,
     shift = low - scale * min(least, low)
     weight, offset = scale * solution.weight, scale * solution.offset + shift
     return replace(solution, weight=weight, offset=offset, status="diverged"), scale * q + shift
+
+
+def labelled_actions(q: Tensor, spaces: Spaces) -> Tensor:
+    """The environment's actions with the greatest Q-values."""
+    table = spaces.labels if spaces.action_table is None else spaces.action_table
+    return torch.tensor(table, dtype=getattr(torch, spaces.action_dtype), device=q.device)[q.argmax(1)]
+
+
+def lost_values(q: Tensor, other: Tensor) -> Tensor:
+    """What it costs under ``q`` to be greedy for ``other``."""
+    return q.amax(1) - q.gather(1, other.argmax(1, keepdim=True))[:, 0]
 
 
 def best_actions(q: np.ndarray, mask: np.ndarray | None) -> np.ndarray:

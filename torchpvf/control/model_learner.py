@@ -1,4 +1,4 @@
-"""The learn phase for continuous actions: fit the model, refit the basis, and improve the policy in the model."""
+"""The learn phase of the actor-critic: fit the model, refit the basis, and improve the policy in the model."""
 
 import copy
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from torchpvf.control import bonuses
 from torchpvf.control.head import Task
 from torchpvf.control.imagination import Bonus, Imagination
 from torchpvf.control.improvement import improve
+from torchpvf.control.squashing import Argmax, Squash, Tanh, action_scale, squashed_actions
 from torchpvf.data.spaces import Spaces
 from torchpvf.data.transitions import Transitions
 from torchpvf.graph.laplacian import TooFewStatesError
@@ -48,15 +49,16 @@ class ModelLearner:
 
     def __init__(self, agent: "LinearAgent", head: "ActorCriticHead", task: Task) -> None:
         spaces = task.spaces
-        if not spaces.continuous:
-            raise ValueError("ActorCriticHead is for continuous actions; leave out action_bins, or use LSPIHead")
+        if len(spaces.labels) > defaults.MOST_MODELLED_ACTIONS:
+            raise ValueError(f"ActorCriticHead takes up to {defaults.MOST_MODELLED_ACTIONS} enumerated actions")
         if not action_scale(spaces)[1].isfinite().all():
             raise ValueError("Box actions need finite bounds; give the action space bounds")
         if agent.basis.discrete or agent.basis.needs_random_walk:
             raise ValueError(f"ActorCriticHead cannot follow gradients through this {type(agent.basis).__name__}")
         self.agent, self.head, self.keep_basis, self.going_on = agent, head, task.keep_basis, task.going_on
-        chosen = task.going_on or head.options.gamma is not None
-        self.gamma = head.gamma if chosen else defaults.discount(task.horizon)
+        self.squash: Squash = Tanh() if spaces.continuous else Argmax()
+        self.horizon, self.open_discount = task.horizon, not task.going_on and head.options.gamma is None
+        self.gamma = defaults.discount(task.horizon) if self.open_discount else head.gamma
         self.model, self.settings = Dynamics(defaults.Modelling()), defaults.Imagining()
         self.imagined = torch.zeros(0, spaces.obs_width, dtype=torch.float64)
         self._prior = copy.deepcopy(head).cpu() if task.going_on else None
@@ -66,6 +68,8 @@ class ModelLearner:
     def learn(
         self, data: Transitions, rng: np.random.Generator, ranks: Ranks, *, progress: float, offline: bool
     ) -> dict[str, float]:
+        if data.mask is not None and not data.mask.all():
+            raise ValueError("ActorCriticHead cannot imagine action masks; use LSPIHead")
         agent, size, device = self.agent, int(ranks.sum(torch.tensor(len(data)))), self.agent.basis.device
         steps = _steps(data.sample(ranks.share(defaults.MODEL_ROWS), rng, defaults.EARLIEST_SHARE), ranks)
         share = 1.0
@@ -94,6 +98,9 @@ class ModelLearner:
         behind = min(max(round((len(steps.obs) - model.rows) / defaults.ROUND_ROWS), 1), defaults.MOST_CATCH_UP)
         model.fit(steps, behind * options.model_updates, self.generator)
         self._informative = bonuses.informative_rows(model)
+        if self.open_discount:
+            goals = int((model.rewards > model.reward_range[1]).sum())
+            self.gamma = defaults.discount(self.horizon, goals if self._informative <= (~model.alive).sum() else 0)
         curiosity = 0.0 if offline or self.going_on else options.novelty * min(5 * (1 - progress), 1)
         curiosity /= (1 + self._informative / defaults.REWARDS_TO_EXPLOIT) ** 2
 
@@ -117,8 +124,8 @@ class ModelLearner:
         if self.agent.fitted and (self.keep_basis or share < 1):  # the same features, so nothing need be lost
             weight[:, :-1] = self._in_model_terms(torch.cat([self.head.weight.T, self.head.bias[None]]), constant=-1)
 
-        settings = replace(self.settings, step=self.settings.step * min(defaults.SETTLING_ROWS / size, 1) ** 0.5)
-        world = Imagination(model, span, self.gamma, self.bonuses(offline), settings, self.generator)
+        settings = replace(self.settings, step=self.settings.step * min(defaults.SETTLING_ROWS / size, 1))
+        world = Imagination(model, span, self.squash, self.gamma, self.bonuses(offline), settings, self.generator)
         imagined = scale(self.imagined).float()
         found = improve(world, weight, ridge, penalty, imagined, options.iterations, options.horizon)
         if not found.weight.isfinite().all():
@@ -157,7 +164,7 @@ class ModelLearner:
         weight[-1, -1] += self.model.level / (1 - self.gamma)
         if self._prior is not None and share < 1:
             weight = torch.lerp(torch.cat([self._prior.weight, self._prior.bias[:, None]], 1), weight, share)
-        self.head.assign(weight[:, :-1], weight[:, -1], spaces, self.gamma, horizon=horizon)
+        self.head.assign(weight[:, :-1], weight[:, -1], spaces, self.gamma, gap=self.model.unit, horizon=horizon)
 
     def _refit_basis(self, states: Tensor, *, curious: bool) -> None:
         """In a metric that is stretched where value and policy change, and shrunk where the model sees no effect."""
@@ -198,19 +205,12 @@ class ModelLearner:
         self.model.load_state_dict(state["model"])
         self.imagined, self._informative = state["imagined"].cpu(), int(state["informative"])
         self.keep_basis = bool(state["keep_basis"])
+        self.gamma = self.head.gamma if self.head.fitted else self.gamma
 
 
 def _steps(data: Transitions, ranks: Ranks) -> Steps:
     """The rows of every rank."""
-    middle, half_range = action_scale(data.spaces)
-    action = (data.action.reshape(len(data), -1) - middle) / half_range.clamp_min(1e-300)
-    episode = data.episode * ranks.size + ranks.rank
+    action, episode = squashed_actions(data), data.episode * ranks.size + ranks.rank
     columns = [data.obs, action, data.next_obs, data.reward[:, None], data.terminated[:, None], episode[:, None]]
     obs, action, next_obs, reward, ended, episode = (ranks.gather(column.double()) for column in columns)
     return Steps(obs, action, reward[:, 0], next_obs, ended[:, 0] > 0, episode[:, 0].unique(return_inverse=True)[1])
-
-
-def action_scale(spaces: Spaces) -> tuple[Tensor, Tensor]:
-    """The middle and the half-range ``(action_dim,)`` of continuous actions."""
-    low, high = torch.tensor([spaces.action_low, spaces.action_high], dtype=torch.float64)
-    return (low + high) / 2, (high - low) / 2

@@ -11,6 +11,7 @@ from torchpvf.control.agent import LinearAgent
 from torchpvf.control.learner import QLearner
 from torchpvf.control.linear import best_actions
 from torchpvf.data.policies import random_chooser
+from torchpvf.data.walker import Chooser
 from torchpvf.exploration.explorer import Pick, Rollout, Stage
 from torchpvf.exploration.noise import episode_caps, noisy_policy
 from torchpvf.exploration.novelty import novelty_weights
@@ -61,9 +62,11 @@ class Exploration(Options):
             return self._random_walks(stage, self.num_walks, rng)
         if stage.spaces.continuous:
             return self._noisy(stage, rng)
-        learner, size = stage.learner, stage.round_steps(self.round_steps)
-        if self.noise is not None or not isinstance(learner, QLearner):
+        if self.noise is not None:
             raise ValueError("enumerated actions are explored by their Q-values and epsilon; noise would be ignored")
+        learner, size = stage.learner, stage.round_steps(self.round_steps)
+        if not isinstance(learner, QLearner):
+            return self._for_a_model(stage, rng)
         epsilon = defaults.epsilon(stage.earlier_steps + stage.steps) if self.epsilon is None else self.epsilon
         share = 0.0 if learner.batch is None else self.novelty
         if share is None:
@@ -97,12 +100,26 @@ class Exploration(Options):
                 "set noise, and the head's novelty"
             )
         noise = defaults.ACTION_NOISE if self.noise is None else self.noise
-        size = stage.round_steps(self.round_steps or defaults.model_round_steps(stage.steps))
-        behavior = noisy_policy(stage.agent, stage.spaces, noise, rng)
-        caps = self.walk_length or episode_caps(stage.learner.gamma)
-        return Rollout(
-            behavior, size, self.num_envs, caps, settings={**self.settings(), "noise": noise, "round_steps": size}
+        return self._model_rollout(stage, noisy_policy(stage.agent, stage.spaces, noise, rng), noise=noise)
+
+    def _for_a_model(self, stage: Stage, rng: np.random.Generator) -> Rollout:
+        if self.novelty is not None:
+            raise ValueError("this head seeks novelty by its own policy; set the head's novelty instead")
+        agent, chances = stage.agent, [defaults.epsilon(stage.earlier_steps + stage.steps), defaults.MODEL_EPSILON]
+        chances = chances if self.epsilon is None else [self.epsilon]
+        pick = held_random_actions(
+            lambda obs, which, mask: agent.head.choose(agent.basis.snapshot()(obs), mask),
+            np.array(chances if agent.fitted else [1]),
+            self.max_hold,
+            len(stage.spaces.labels),
+            rng,
         )
+        return self._model_rollout(stage, lambda *seen: stage.spaces.decode(pick(*seen)), epsilon=chances[0])
+
+    def _model_rollout(self, stage: Stage, behavior: Chooser, **used: float) -> Rollout:
+        size = stage.round_steps(self.round_steps or defaults.model_round_steps(stage.steps))
+        caps = self.walk_length or episode_caps(stage.learner.gamma)
+        return Rollout(behavior, size, self.num_envs, caps, settings={**self.settings(), **used, "round_steps": size})
 
     def _random_walks(self, stage: Stage, count: int, rng: np.random.Generator) -> Rollout:
         length = self.walk_length or stage.horizon

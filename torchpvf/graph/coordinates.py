@@ -58,8 +58,9 @@ class Coordinates:
 def find_periods(states: Tensor, actions: Tensor, moves: Tensor) -> dict[int, float]:
     """The columns that are angles of more than a turn, with the turn: 2π or 360.
 
-    A linear model of the moves is given coefficients that vary with a column's sine and cosine. At an angle's true
-    period, and at no nearby one, that explains much of what the plain model leaves.
+    An angle moves at a rate that is linear in the state and action. The linear model of all the moves is given
+    coefficients that vary with such a column's sine and cosine. At an angle's true period, and at no nearby one,
+    that explains much of what the plain model leaves.
     """
     inputs = pad(torch.cat([(states - states.mean(0)) / spread(states), actions], 1), (0, 1), value=1.0)
     if inputs.shape[1] > MOST_TESTED:
@@ -74,9 +75,10 @@ def find_periods(states: Tensor, actions: Tensor, moves: Tensor) -> dict[int, fl
         return (plain - rest) / (plain + 1e-4 * moves.square().mean(0) + 1e-300)
 
     plain, periods = unexplained(inputs), {}
-    for column, (values, steps) in enumerate(zip(states.T, moves.abs().T, strict=True)):
+    for column in (plain < 0.2 * moves.square().mean(0)).nonzero()[:, 0].tolist():
+        values = states[:, column]
         for turn in TURNS:
-            if values.max() - values.min() > 1.5 * turn and steps.mean() < turn / 10:
+            if values.max() - values.min() > 1.5 * turn and moves[:, column].abs().mean() < turn / 10:
                 true, *others = (explained(values[:, None] * (2 * math.pi * x / turn)) for x in (1, 0.7, 1.4))
                 if (true - 1.7 * torch.maximum(*others)).max() > 0.07:
                     periods[column] = turn

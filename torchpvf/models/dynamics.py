@@ -99,6 +99,8 @@ class Dynamics:
             slope = self._move_slope(self.mover(inputs[rows], tape), targets[rows]) * emphasis
             moves.step(self.mover.gradients(tape, slope), rate)
             if update % 200 == 0:  # rare rewards and endings are drawn more often, and count for less
+                if update:
+                    reward_inputs = self._reward_inputs(self.states, self.actions, self._some_imagined(generator))
                 need = self._reward_slope(self.rewarder(reward_inputs), slice(None)).norm(dim=1)
                 need = 1 + need / need.mean().clamp_min(1e-30)
                 draws = need.multinomial(100 * settings.batch_size, True, generator=generator).view(100, -1)
@@ -121,6 +123,11 @@ class Dynamics:
         move = move if noise is None else torch.addcmul(move, noise, logs.clamp_max(0).exp_())
         following = torch.addcmul(torch.addcmul(self.mean_move, states, self.predictable), move, self.move_unit)
         return following.clamp(self.low, self.high), logs
+
+    def _some_imagined(self, generator: torch.Generator) -> Tensor:
+        """The next states, some of them the model's: those blur a crash, which must still be told from them."""
+        imagined = self.step(self.states, self.actions, torch.randn(self.states.shape, generator=generator))[0]
+        return imagined.where(torch.rand(self.rows, 1, generator=generator) < self.settings.imagined, self.next_states)
 
     def known(self, states: Tensor) -> Tensor:
         """The lifted coordinates of ``states``, without those that are noise from outside or constant."""

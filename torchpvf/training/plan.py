@@ -54,7 +54,10 @@ class Plan:
         pool, data = (None, self._offline_data()) if config.data else (self.pool, self.log)
         self.loop = RPI(pool, config.total_steps, data=data, seed=config.seed, **self._parts(pool, data))
         self.loop.explorer = explorer = build(type(self.loop.explorer), config.explore or {}, "explore")
-        self._record(explore=dict(vars(explorer)), head=_described("head", self.loop.agent.head))
+        self._record(explore=dict(vars(explorer)))
+        if self.loop.task.open_head:
+            return
+        self._record(head=_described("head", self.loop.agent.head))
         if self.saved_basis is None and not self.loop.task.open_basis:
             self._record(basis=_described("basis", self.loop.agent.basis))
 
