@@ -44,9 +44,10 @@ def train(
         total_steps: The most environment steps that are taken.
         agent: Go on from this agent's policy and, if it has it, its experience.
         data: A log to start from or, without ``env``, to learn from offline.
-        basis: By default ``SpectralBasis()``, or ``TabularSpectralBasis()`` for discrete observations. A
-            fitted basis is kept as it is.
-        head: By default ``LSPIHead()``. Given a fitted one and its basis, training goes on from it.
+        basis: By default ``SpectralBasis()``; ``TabularSpectralBasis()`` for discrete observations, and
+            ``KernelSpectralBasis()`` under the actor-critic. A fitted basis is kept as it is.
+        head: By default ``LSPIHead()``; ``ActorCriticHead()`` for Box actions, or for over six columns of
+            state. Given a fitted one and its basis, training goes on from it.
         exploration: By default ``Exploration()``. Or your own ``Explorer``.
         callback: Called with the ``Round`` after each round. A true result stops the run.
         progress_bar: By default only in a terminal or a notebook.

@@ -34,8 +34,8 @@ def _add_settings(parser: argparse.ArgumentParser) -> None:
         ("prior_data", "FILE", "start an online run from a log"),
         ("seed", "N", "(0)"),
         ("log_dir", "DIR", "where run folders go (logs)"),
-        ("basis", "NAME", "spectral, tabular, wavelet, neural, rbf, fourier, polynomial, one_hot, or a saved .pt"),
-        ("action_bins", "N", "values for each dimension of a Box action"),
+        ("basis", "NAME", "spectral, kernel, tabular, wavelet, neural, rbf, fourier, polynomial, one_hot, or a .pt"),
+        ("action_bins", "N", "cut each dimension of a Box action into this many values"),
         ("eval_episodes", "N", "episodes in each evaluation; 0 for none (20)"),
         ("devices", "N", "data-parallel processes (1)"),
     ]:

@@ -34,8 +34,8 @@ class ActorCriticHead(Head):
 
         action = middle + half_range · tanh(weight[:-1] · φ(s) + bias[:-1]),    V(s) = weight[-1] · φ(s) + bias[-1]
 
-    Of enumerated actions it takes the one whose row gives the most.
-    They are improved on rollouts in a small learned model of the dynamics, which only training needs.
+    They are improved on rollouts in a small learned model of the dynamics, which only training needs. Of enumerated
+    actions, the policy takes the one whose row of weights gives the most.
 
     Args:
         gamma: The discount. By default ``1 - 5 / time limit``, from 0.95 to 0.995; 0.99 with no limit.
