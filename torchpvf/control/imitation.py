@@ -29,6 +29,7 @@ LONGEST = 400  # steps of an episode that candidates are compared on
 EPISODES, STEPS = 48, 6_000  # the fewest of each, for a candidate
 SKILLED = 0.1  # a controller whose favourite action is no likelier than chance by this has nothing to teach
 SHARES = (1.0, 0.5, 0.25)  # of the logged controller, in the rivals of an agent with enumerated actions
+EARLY = 20  # how many times more an episode's first row counts in a clone
 SHARPNESS = 1.5  # log odds of the controller that count as much as one spread of the advantages
 
 
@@ -122,8 +123,12 @@ class _Mixture:
 
     def __init__(self, agent: "LinearAgent", data: Transitions, rng: np.random.Generator) -> None:
         self.agent, self.data, count = agent, data, len(data.spaces.labels)
-        behavior = Behavior(data.obs, data.action_index, count, rng)
-        self.rows = torch.from_numpy(rng.permutation(len(data))[:ROWS])
+        chances = 1 + EARLY / (1 + Steps.of(data).time)  # an episode's first steps are few, and decide the rest
+        drawn = torch.from_numpy(rng.choice(len(data), 4 * len(data), p=chances / chances.sum()))
+        behavior, self.rows = (
+            Behavior(data.obs[drawn], data.action_index[drawn], count, rng),
+            drawn[: min(ROWS, len(data))],
+        )
         self.states = behavior.around(data.obs[self.rows], rng)
         liking = behavior.log_chances(self.states).double()
         self.skill = float(liking[: len(self.rows)].amax(1).exp().mean()) - 1 / count
