@@ -54,7 +54,7 @@ class Member:
 
     def __init__(self, coding: Coding, rows: Tensor, rescaling: float, rng: np.random.Generator) -> None:
         self.columns, self.rescaling, steps = coding.columns, rescaling, coding.steps
-        self.model = model = Dynamics(Modelling())
+        self.model = model = Dynamics(Modelling(imagined=0))  # imagined next states would blur the rewards
         model.periods = {place: period for place, period in enumerate(self.columns.period.tolist()) if period}
         generator = torch.Generator().manual_seed(int(rng.integers(2**62)))
         model.fit(Steps(*(column[rows] for column in steps)), min(UPDATES, 50 + len(rows) // 5), generator)
