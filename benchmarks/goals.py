@@ -224,9 +224,9 @@ def picture(args: argparse.Namespace, seeds: range) -> None:
     points, side = mazes.room_lattice(world)[0], 10 * (len(read_layout(layout)) - 1)
     for panel, goal in zip(axes, [(1, 1), (7, 9), (11, 5), (3, 11)], strict=True):
         agent = timed(model.reach, seconds := [])(goal)
-        steps = np.log1p(agent.value(points).numpy() * (1 - agent.head.gamma)) / np.log(agent.head.gamma)
-        shades, far = steps.reshape(side, side).T, np.quantile(steps, 0.98)
-        panel.imshow(shades, "viridis_r", extent=(0, side / 10, side / 10, 0), vmin=-0.2 * far, vmax=far)
+        values = agent.value(points).numpy().reshape(side, side).T
+        low = np.quantile(values, 0.02)
+        panel.imshow(values, "viridis", extent=(0, side / 10, side / 10, 0), vmin=low, vmax=-0.15 * low)
         for axis, at, start, end, _ in world.walls:
             panel.plot(*np.array([[at, start], [at, end]])[:, :: -1 if axis else 1].T, "k", linewidth=2.5)
         path = [np.array([[1.0, 11, 1, 11, 5], [1, 1, 11, 11, 7]])]

@@ -1,9 +1,11 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
 
 import torchpvf as pvf
 from tests.goals.worlds import DOOR, WALL, Point, fewest_steps, steps_to, table
+from tests.helpers import scripted
 from torchpvf import plots
 from torchpvf.envs.layouts import LAYOUTS
 from torchpvf.goals.reaching import hitting_time
@@ -80,6 +82,25 @@ def test_a_gamble_is_worse_than_a_detour():
     assert model.reach(3).act(0) == 0
 
 
+def test_a_table_with_continuous_actions():
+    def step(state, action):
+        return int(np.clip(state + np.sign(action[0]), 0, 7)), 0.0, False
+
+    env = scripted(gym.spaces.Discrete(8), gym.spaces.Box(-1, 1, (1,)), step)
+    model = pvf.SpectralModel().fit(pvf.explore(env, 600, max_episode_steps=50))
+    for agent in (model.reach(4), model.solve(lambda obs, action, after: after[:, 0] == 4)):
+        assert np.sign(agent.act([0, 3, 5, 7])).ravel().tolist() == [1, 1, -1, -1]
+
+
+def test_actions_that_are_far_from_linear_are_reported():
+    data = Point(WALL, "velocity").data(100)
+    turn = data.action[:, 0] * np.pi
+    after = data.obs + 0.3 * torch.stack([turn.cos(), turn.sin()], 1)
+    model = pvf.SpectralModel().fit(pvf.Transitions(data.obs, data.action, data.reward, after, data.terminated))
+    with pytest.warns(UserWarning, match="far from linear"):
+        model.reach([3, 3])
+
+
 def test_goals_that_the_data_does_not_reach_are_reported(walled):
     with pytest.raises(ValueError, match=r"does not reach the goal \[20.0, 1.0\]"):
         walled[0].reach([20, 1])
@@ -102,6 +123,11 @@ def test_too_many_dimensions_for_cells_are_reported(cartpole):
 def test_bad_goals(walled, goal, dims, message):
     with pytest.raises(ValueError, match=message):
         walled[0].reach(goal, dims)
+
+
+def test_values_hold_up_to_the_walls(walled):
+    model, data = walled
+    assert np.quantile(model.reach([5, 1]).value(data.obs), 0.002) > -45  # 35 steps from the far corner cost 30
 
 
 def test_dims_by_name(walled):

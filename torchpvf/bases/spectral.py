@@ -28,7 +28,8 @@ class SpectralBasis(GraphBasis):
         num_features: The output width. By default two thirds of the landmarks, at most 500, less any that
             the kernel cannot resolve.
         num_landmarks: The graph's nodes. By default 300 to 750, growing with the data.
-        sampling: How landmarks are chosen from the distinct states.
+        sampling: How landmarks are chosen from the distinct states: ``"farthest"``, ``"random"``, ``"kmeans"``, or
+            drawn by a kernel's column ``"norm"`` or ``"leverage"``.
         scaling: How dimensions are made comparable, or one factor for each, or a ``graph.Metric``.
         edges: All pairs, k nearest neighbours (E2), within a radius (E1), or along observed moves. By
             default all pairs, or ``"knn"`` from 2,000 landmarks, or ``"radius"`` if one is given. Or a ``graph.Edges``.

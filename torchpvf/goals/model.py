@@ -21,7 +21,8 @@ class SpectralModel(World):
 
     Args:
         num_features: The number of eigenfunctions. By default 64.
-        num_landmarks: The number of cells. By default each state of a table, else one for 50 steps, up to 2,000.
+        num_landmarks: The number of cells. By default each state of a table, else one for 10 to 50 steps, up to
+            2,000.
         seed: For the choice of cells, and for ``solve``.
 
     Attributes:
@@ -45,7 +46,7 @@ class SpectralModel(World):
 
         Args:
             goal: One observation, or one value for each of ``dims``.
-            dims: The numbers or names of the columns that matter. Velocities that the actions set freely never do.
+            dims: The columns that matter, by number, name or a Dict's key. Freely set velocities never do.
         """
         target = reaching.Goal(self, goal, dims)
         steps = reaching.plan(self, target.left)

@@ -99,7 +99,7 @@ def descent(world: World, steps: np.ndarray, left: np.ndarray) -> np.ndarray:
 def agent_for(world: World, steps: np.ndarray, wanted: np.ndarray) -> LinearAgent:
     """Its values are those of a cost of 1 a step."""
     values = (defaults.GAMMA**steps - 1) / (1 - defaults.GAMMA)
-    return make_agent(world, world.spaces, world.steering(wanted), values, defaults.GAMMA)
+    return make_agent(world, world.spaces, world.steering(wanted), world.mended(values), defaults.GAMMA)
 
 
 def head_for(world: World, goal: Goal, steps: np.ndarray, wanted: np.ndarray) -> LinearAgent:

@@ -72,7 +72,7 @@ def _on_cells(world: World, reward: Reward, data: Transitions, gamma: float) -> 
     wanted = world.ascent(gamma * values, 0 * values, mean)
     if len(world.headings):  # at a summit the way back to its landmark is all that is left
         wanted[values >= np.append(values, -np.inf)[world.table.numpy(force=True).round().astype(int)].max(1)] = 0
-    return make_agent(world, world.spaces, world.steering(wanted), values, gamma)
+    return make_agent(world, world.spaces, world.steering(wanted), world.mended(values), gamma)
 
 
 def _replayed_rewards(world: World, reward: Reward, data: Transitions) -> np.ndarray:

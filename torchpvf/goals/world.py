@@ -20,6 +20,7 @@ from torchpvf.graph import sparse
 from torchpvf.graph.laplacian import Spectrum, smoothest
 from torchpvf.models import outcomes, partition, replay
 from torchpvf.models.chain import Chain
+from torchpvf.models.matrices import action_matrices
 from torchpvf.models.motion import Motion
 from torchpvf.models.outcomes import Steps
 from torchpvf.options import Count, Natural, Options
@@ -33,6 +34,7 @@ SAFE = 0.97  # of an action's bounds, which a tanh cannot reach
 COARSE = 0.4  # the gap over the landmarks' spread (if they drift, in any column) past which cells are too few
 STALL = 3.0  # a move that a wall stopped counts as this many in the wrong direction, since it may be repeated forever
 SHUN = 1.5  # what a blocked direction loses, in the usual difference between the best and the worst
+STRANDED = 4  # cells, that trusted moves join only to each other
 KEPT = ("obs", "action", "next_obs", "terminated", "truncated")
 
 
@@ -109,21 +111,18 @@ class World(CellBasis):
             points, chosen, cell, gap, apart = partition.partition(data, motion, self.options.num_landmarks, rng)
         size, source, target = len(chosen), cell[first].numpy(), cell[second].numpy()
         before, after, centers = (points[rows].numpy() for rows in (first, second, chosen))
-        ended, controls = (
-            data.terminated.numpy(),
-            motion.controls(data) if gap or data.spaces.continuous else before[:, :0],
-        )
-        steps = Steps(before, after, source, target, ended, centers, gap, apart, motion, controls)
-        table = (
-            partition.neighbors(points[chosen], steps.links, steps.barred, gap) if gap else torch.arange(size)[:, None]
-        )
-        tables = _dynamics(data, motion, steps, table)
+        controls = motion.controls(data) if gap or data.spaces.continuous else before[:, :0]
+        steps = Steps(before, after, source, target, data.terminated.numpy(), centers, gap, apart, motion, controls)
+        table = torch.arange(size)[:, None]
+        if gap:
+            table = partition.neighbors(points[chosen], steps.links, steps.barred, gap)
+        tables = action_matrices(data, steps, table)
         edges = steps.flows(steps.weight)
         spectrum, parts = self._spectrum(edges)
         anchors = torch.cat([chosen, torch.arange(0, 0 if is_table else len(states), -(-len(states) // ANCHORS))])
-        kept, counts = (
-            _distinct(data) if is_table else (data if motion.drifts else data.sample(KEPT_ROWS, rng), np.ones(1))
-        )
+        blocked = steps.obstacles.at(points[anchors].numpy()) if steps.obstacles else np.zeros((0, 0))
+        most = None if motion.drifts else KEPT_ROWS  # the replay refers to every row
+        kept, counts = _distinct(data) if is_table else (data.sample(most, rng), np.ones(1))
         begins = np.unique(data.episode.numpy(), return_index=True)[1]
         facts = {"obs_shape": data.spaces.obs_shape, "layout": data.spaces.layout, "spaces": data.spaces.to_dict()}
         facts |= {"motion": {name: np.asarray(value).tolist() for name, value in asdict(motion).items()}, "gap": gap}
@@ -136,9 +135,7 @@ class World(CellBasis):
             table=table,
             anchors=states[anchors],
             anchor_cells=torch.cat([torch.arange(size), cell[anchors[size:]]]),
-            blocked=torch.from_numpy(
-                steps.obstacles.at(points[anchors].numpy()) if steps.obstacles else np.zeros((0, 0))
-            ),
+            blocked=torch.from_numpy(blocked),
             values=spectrum.vectors,
             slope=torch.zeros(states.shape[1], len(spectrum.values)),
             eigenvalues=spectrum.values,
@@ -243,6 +240,15 @@ class World(CellBasis):
         spread = np.ptp(q, axis=0)  # a cell beside a cliff counts for more in the blend, but not for all
         return np.asarray(((q - q.max(0)) * np.sqrt(np.median(spread) / spread.clip(1e-300))).T)
 
+    def mended(self, values: np.ndarray) -> np.ndarray:
+        """A cell on a wall may have only doubted ways out. Its states do get out, so it has its successors' value."""
+        if not len(self.blocked):
+            return values
+        part = connected_components(self.flow >= 1, connection="strong")[1]
+        stranded = np.bincount(part)[part] <= STRANDED
+        onward = outcomes.normalized(self.flow @ sp.diags_array(1.0 * ~stranded))
+        return np.where(stranded & (onward.sum(1) > 0), np.maximum(values, onward @ values), values)
+
     def steering(self, wanted: np.ndarray) -> Steering:
         """Where the controls set the direction, a state is also drawn to its cells' landmarks, and so to the data."""
         slope = np.zeros((len(self.factor), wanted.shape[1]))
@@ -263,32 +269,6 @@ class World(CellBasis):
         """``(d, controls)``, from an offset in the graph's coordinates to the controls that close it."""
         inverse = np.linalg.pinv(self.motion.stride)
         return np.asarray(inverse / (abs(inverse).max() * PULL * self.facts["gap"]))
-
-
-def _dynamics(data: Transitions, motion: Motion, steps: Steps, table: Tensor) -> dict[str, Any]:
-    """A ``World``'s matrices of what the actions do. Those that this kind of motion has no use for are empty."""
-    size, spaces, nothing = steps.size, data.spaces, sp.csr_array((0, 0))
-    unused = {"effects": nothing, "replayed": nothing, "headings": np.zeros((0, 0)), "stalls": np.zeros((size, 0))}
-    if motion.drifts:
-        moves, rows = replay.replayed_moves(steps, table)
-        return {**unused, "moves": moves, "replayed": rows}
-    if not (spaces.continuous or len(motion.rates)):
-        action = data.action_index.numpy()
-        choices = outcomes.enumerated_choices(steps.source, size, action, len(spaces.labels))
-    elif len(motion.stride):
-        moves, headings = outcomes.steered_moves(steps)
-        return {**unused, "moves": moves, "headings": headings}
-    else:
-        choices = outcomes.continuous_choices(steps)
-    ends = (steps.before, steps.source), (steps.after, steps.target)
-    before, after = (partition.blends(*end, torch.from_numpy(steps.points), table, steps.gap) for end in ends)
-    effects = choices.levers @ (
-        (after - before) * (steps.weight * steps.plain)[:, None]
-        + (steps.arrivals[:, :size] - before) * ~steps.plain[:, None]
-    )
-    effects = sp.hstack([effects, choices.levers @ steps.arrivals[:, size:]])
-    stalls = (choices.levers @ (steps.lengths == 0)).reshape(-1, size).T
-    return {**unused, "moves": outcomes.counted_moves(steps, choices), "effects": effects, "stalls": stalls}
 
 
 def _distinct(data: Transitions) -> tuple[Transitions, np.ndarray]:
