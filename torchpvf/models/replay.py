@@ -49,10 +49,12 @@ def replayed_moves(steps: Steps, table: Tensor) -> Replay:
     for _ in range(LONGEST):
         here = place[going]
         distance, peers = tree.query(np.c_[here, control[going] @ apart], range(1, min(PEERS, len(change)) + 1))
-        weight = (steps.plain[peers] & (distance <= distance[:, :1] + gap))[..., None]
+        close = distance <= distance[:, :1] + gap
+        weight = (steps.plain[peers] & close)[..., None]
         offset = np.c_[here, control[going]][:, None] - inputs[peers]
         step = change[peers] + offset @ slopes[steps.source[peers[:, 0]]]
-        row, plain = peers[:, 0], steps.plain[peers[:, 0]]
+        row = peers[np.arange(len(peers)), (steps.ended[peers] & close).argmax(1)]  # a near miss counts as an ending
+        plain = steps.plain[row]
         place[going] = np.where(plain[:, None], here + (weight * step).sum(1) / weight.sum(1).clip(1), steps.after[row])
         landed[going[~plain]], ended[going] = steps.target[row[~plain]], steps.ended[row]
         used.append(np.stack([going, row]))
