@@ -10,7 +10,7 @@ import numpy as np
 import torchpvf as pvf
 from benchmarks import curves, harness, plants
 
-FIRST_SEED, SEEDS = 2_000, 5
+FIRST_SEED, SEEDS = 3_000, 5
 PROTOCOL = curves.Protocol(first_mark=400, growth=1.6, episodes=3, episodes_at_targets=20, same_starts=True)
 RACE = curves.Protocol(first_mark=400, growth=1.25, episodes=10, episodes_at_targets=20, same_starts=True)
 DECISIONS = 12_500  # each is two of the suite's steps

@@ -289,4 +289,5 @@ class Imagining:
 # A rare reward is spread until its mean is this much higher: for the hill's peak, and for its foot.
 SHAPED_SHARES = (0.05, 0.35)
 NOVELTY_BINS, NOVELTY_PAIRS = 10, 64  # visits are counted on a grid of each of so many pairs of columns
+NEARBY_STEPS = 28  # either side of a rare reward: long enough to leave it, and too short to change the gait
 REWARDS_TO_EXPLOIT = 2  # rows with an informative reward after which the novelty bonus has fallen to a quarter

@@ -108,6 +108,16 @@ def test_a_rare_reward_becomes_a_hill_in_the_column_that_matters():
     assert bonuses.rare_reward_shaping(fitted_model(obs, obs[:, :1], obs[:, 1], obs, updates=1)) is None
 
 
+def test_the_hill_ignores_what_the_lucky_episode_was_like_throughout():
+    obs = uniform(2_000, 2).double()
+    obs[1_000:1_200, 0] += 3
+    rare = (obs[:, 0] > 2) & ((obs[:, 1] - 0.7).abs() < 0.02)
+    model = fitted_model(obs, obs[:, :1] * 0, rare.double(), obs, updates=1)
+    places = torch.tensor([[0.5, 0.7], [3.5, 0.3]])
+    right_place, lucky_episode = bonuses.rare_reward_shaping(model)(model.coordinates.scale(places).float())
+    assert right_place > lucky_episode
+
+
 def test_argmax_acts_hard_and_is_pulled_towards_the_better_action():
     outputs = torch.tensor([[2.0, 0.0, 0.0]])
     torch.testing.assert_close(Argmax()(outputs), torch.tensor([[1.0, -1.0, -1.0]]))

@@ -22,9 +22,10 @@ def informative_rows(model: Dynamics) -> int:
 
 
 def novelty(visited: Tensor, states: Tensor, generator: torch.Generator) -> Tensor:
-    """``(n,)`` one over the root of the visits to each of ``states``, averaged over pairs of columns; about 1 at most.
+    """``(n,)`` one over the root of the visits to each of ``states``, in its least visited pair of columns.
 
-    A sparse reward depends on few columns, and pairs are covered far sooner than the whole space.
+    A sparse reward depends on few columns, and pairs are covered far sooner than the whole space. The
+    result is about 1 at most.
     """
     low, width, bins = states.amin(0), states.shape[1], defaults.NOVELTY_BINS
     size = (states.amax(0) - low).clamp_min(1e-9) / bins
@@ -36,7 +37,7 @@ def novelty(visited: Tensor, states: Tensor, generator: torch.Generator) -> Tens
         return (torch.arange(len(first)) * bins + place[:, first]) * bins + place[:, second]
 
     counts = cells(visited).flatten().bincount(minlength=len(first) * bins**2)
-    roots = (1 + counts[cells(states)]).rsqrt().mean(1)
+    roots = (len(first) + counts[cells(states)].amin(1)).rsqrt()  # of many pairs, some have few visits by chance
     return (roots / roots.quantile(0.98)).clamp_max(1.5)
 
 
@@ -59,17 +60,17 @@ def rare_reward_shaping(model: Dynamics) -> Callable[[Tensor], Tensor] | None:
     # Each episode that found the reward counts the same. One that stayed there says little more about where it is.
     episode = model.episode[rare]
     chance = 1 / episode.bincount()[episode].double()
-    found = model.next_states[rare][torch.searchsorted(chance.cumsum(0), torch.linspace(0, 0.999, 500) * chance.sum())]
+    rows = rare.nonzero()[torch.searchsorted(chance.cumsum(0), torch.linspace(0, 0.999, 500) * chance.sum()), 0]
+    found = model.next_states[rows]
     middle = model.coordinates.lift(found).median(0).values
 
     def features(states: Tensor) -> Tensor:
         offset = model.coordinates.lift(states) - middle
         return pad(torch.cat([offset, (offset.square() + 0.1).sqrt()], 1), (0, 1), value=1.0)
 
-    some = slice(None, None, model.rows // 3_000 + 1)
-    known, found = features(model.next_states[some]), features(found)
-    lasso = 0.1 / float(chance.sum()) ** 0.25
-    weight = _sparse_logistic(found.double(), known[~rare[some]].double(), lasso).float()
+    known, found = features(model.next_states[:: model.rows // 3_000 + 1]), features(found)
+    others = features(model.next_states[_controls(model.episode, rows, rare)])
+    weight = _sparse_logistic(found.double(), others.double(), lasso=0.1 / float(chance.sum()) ** 0.25).float()
     weight[-1] -= (found @ weight).median()
     temperatures = torch.logspace(-1.5, 2, 80)
     felt = (2 * ((known @ weight)[:, None] / temperatures).sigmoid()).clamp_max(1).mean(0)
@@ -77,6 +78,18 @@ def rare_reward_shaping(model: Dynamics) -> Callable[[Tensor], Tensor] | None:
     slopes = weight[:, None] / temperatures[chosen]
     height = (high - float(usual.median())) * (2 * flat - 1)
     return lambda states: height * (2 * (features(states) @ slopes).sigmoid()).clamp_max(1.2).mean(1)
+
+
+def _controls(episode: Tensor, cases: Tensor, rare: Tensor) -> Tensor:
+    """Rows without the reward: mostly from just before and after the ``cases``, and some from anywhere.
+
+    What a lucky episode was like throughout, such as spinning fast, is then not taken for the reward's cause.
+    """
+    order, reach = episode.argsort(stable=True), defaults.NEARBY_STEPS
+    offsets = torch.arange(8 * len(cases)).view(-1, 8) * 7 % (2 * reach + 1) - reach
+    near = order[(order.argsort()[cases, None] + offsets).clamp(0, len(order) - 1)].flatten()
+    rows = torch.cat([near, torch.linspace(0, len(order) - 1, 2 * len(cases)).long()])
+    return rows[~rare[rows]]
 
 
 def _sparse_logistic(yes: Tensor, no: Tensor, lasso: float) -> Tensor:
