@@ -143,13 +143,9 @@ REWARDS: dict[str, dict[str, Callable[[Any, Any], Any]]] = {
         "keep still": lambda a, s: bump(s[:, 1], 0.5),
         "keep upright": lambda a, s: bump(s[:, 2], 0.05),
     },
-    "dm_control/cartpole-swingup-v0": {
-        "swing up": lambda a, s: (1 + s[:, 1]) / 2 * (1 + bump(s[:, 0], 1.3)) / 2 * (1 + bump(s[:, 4], 3.3)) / 2,
-        "hang left": lambda a, s: (1 - s[:, 1]) / 2 * bump(s[:, 0] + 1, 0.5),
-    },
 }
 
-TRAINING_STEPS = {"Pendulum-v1": 4_000, "dm_control/cartpole-swingup-v0": 12_500}  # continuous actions need fewer
+TRAINING_STEPS = {"Pendulum-v1": 4_000}  # continuous actions need fewer
 
 
 class Rewarded(gym.Wrapper[Any, Any, Any, Any]):

@@ -129,7 +129,7 @@ def grid(**values: list[Any]) -> list[dict[str, Any]]:
 PARTS = [
     compare(wander, grid(count=[0, 2, 8, 32]), ["eigenoptions", "share of states seen", "of rooms"], ".0%"),
     compare(
-        plan_by_regions, grid(side=[20, 60], count=[0, 5, 20]), ["side", "regions", "ms", "path / shortest"], ".2f"
+        plan_by_regions, grid(side=[20, 40], count=[0, 5, 20]), ["side", "regions", "ms", "path / shortest"], ".2f"
     ),
     compare(
         climb, grid(zoom=[3], features=[20, 60, 0]), ["zoom", "features (0: all)", "ours", "commute distance"], ".0%"

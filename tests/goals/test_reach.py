@@ -7,7 +7,7 @@ import torchpvf as pvf
 from tests.goals.worlds import DOOR, WALL, Point, fewest_steps, steps_to, table
 from tests.helpers import scripted
 from torchpvf import plots
-from torchpvf.envs.layouts import LAYOUTS
+from torchpvf.envs.layouts import LAYOUTS, rooms_in_a_row
 from torchpvf.goals.reaching import hitting_time
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -27,6 +27,13 @@ def test_paths_in_a_table_are_the_shortest(layout):
         agent, fewest = model.reach(goal), fewest_steps(following, goal)
         np.testing.assert_array_equal(steps_to(following, agent.act(states), goal), fewest)
         np.testing.assert_allclose(agent.value(states), (0.99**fewest - 1) / 0.01, atol=1e-3)
+
+
+def test_many_named_states_are_not_taken_for_coordinates():
+    _, following, data = table(rooms_in_a_row(1, 65, 65).replace("G", " "))
+    assert pvf.SpectralModel(2).fit(data).reach(0).value(len(following) - 1) == pytest.approx(
+        100 * (0.99**128 - 1), 1e-3
+    )
 
 
 def test_the_hitting_time_on_a_path_is_a_difference_of_squares():
@@ -68,7 +75,7 @@ def test_units_and_a_column_of_noise_do_not_matter(walled):
 
 
 def test_a_car_swings_back_to_climb():
-    model = pvf.SpectralModel().fit(pvf.explore("MountainCar-v0", 6_000))
+    model = pvf.SpectralModel().fit(pvf.explore("MountainCar-v0", 10_000))
     result = pvf.evaluate(model.reach([0.5], dims=[0]), "MountainCar-v0", 5)
     assert result.terminated.all()
     assert result.lengths.mean() < 150

@@ -154,6 +154,8 @@ class World(CellBasis):
         count = len(data.index.states)
         if self.options.num_landmarks and self.options.num_landmarks < count:
             return False
+        if data.spaces.discrete and not defaults.may_be_readings(data.spaces):
+            return True
         return count <= min(len(data) / 10, partition.MOST_CELLS) or defaults.basis_name(data.spaces, data) == "tabular"
 
     def _spectrum(self, edges: sp.csr_array) -> tuple[Spectrum, int]:
