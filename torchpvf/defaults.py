@@ -13,12 +13,12 @@ from torchpvf.regression.pooling import held_out_errors
 # Parts, by their names in BASES, HEADS and EXPLORERS. A head brings its own learner.
 
 
-def basis_name(spaces: Spaces, data: Transitions | None = None) -> str:
+def basis_name(spaces: Spaces, data: Transitions | None = None, *, modelled: bool = False) -> str:
     """A table for states that are names. In a log, held-out error decides whether whole numbers are measurements.
 
     It does so too for declared states that are too many for a complete table.
     """
-    if spaces.continuous:
+    if spaces.continuous or (modelled and not spaces.discrete):
         return "kernel"
     if spaces.discrete and data is not None and (may_be_readings(spaces) or len(data.index.states) > COMPLETE):
         alone, pooled = held_out_errors(data)
@@ -242,7 +242,6 @@ MODEL_ROWS = 100_000  # past this a round's cost stops growing
 # and how deep some fall must be to show that the plant has no bound.
 RUNAWAY, WILD = 4.0, 100.0
 SETTLING_ROWS = 10_000  # past this, steps shrink as one over the rows, so that a good policy is kept
-MODEL_OFFLINE_ROUNDS = 10  # a swing-up takes four on good data
 ACTION_NOISE = 0.3  # of the half-range, on average; its level is drawn anew for each stretch of steps
 FIRST_NOISE = 0.8  # before there is a policy
 MODEL_EPSILON = 0.2  # in the short episodes, for enumerated actions: the model must go on seeing what each does

@@ -141,6 +141,11 @@ def test_lspi_stays_where_the_model_is_not_called_for(settings, given):
     assert type(pvf.train(slider(enumerated=True, **settings), 250, **given).head) is pvf.LSPIHead
 
 
+def test_the_head_brings_its_basis_to_enumerated_actions():
+    agent = pvf.train(slider(enumerated=True), 200, head=pvf.ActorCriticHead(**QUICK))
+    assert type(agent.basis) is pvf.KernelSpectralBasis
+
+
 def test_bad_settings_are_refused():
     with pytest.raises(ValueError, match="epsilon, max_hold and novelty are for enumerated"):
         pvf.train(slider(), 200, exploration=pvf.Exploration(epsilon=0.1))

@@ -7,6 +7,7 @@ from dataclasses import replace
 from torchpvf import defaults
 from torchpvf.bases import BASES, Basis
 from torchpvf.control import HEADS
+from torchpvf.control.actor_critic import ActorCriticHead
 from torchpvf.control.agent import LinearAgent
 from torchpvf.control.head import Head, Task
 from torchpvf.data.environments import EnvPool
@@ -43,7 +44,8 @@ def assemble(
     data = Transitions.concatenate(parts) if len(parts) > 1 else next(iter(parts), None)
 
     open_basis = basis is None and pool is not None and defaults.may_be_readings(spaces)
-    basis = BASES[defaults.basis_name(spaces, data)]() if basis is None else basis
+    if basis is None:
+        basis = BASES[defaults.basis_name(spaces, data, modelled=isinstance(head, ActorCriticHead))]()
     new = LinearAgent(copy.deepcopy(basis), copy.deepcopy(head))
     new.basis.check_width(spaces.obs_width)
     keep_basis = basis.fitted

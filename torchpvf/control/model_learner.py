@@ -45,7 +45,7 @@ class ModelLearner:
         imagined: A sample of the states that the last round imagined, in the observations' units.
     """
 
-    offline_rounds = defaults.MODEL_OFFLINE_ROUNDS
+    offline_rounds = 1
 
     def __init__(self, agent: "LinearAgent", head: "ActorCriticHead", task: Task) -> None:
         spaces = task.spaces

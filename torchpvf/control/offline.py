@@ -42,8 +42,6 @@ class _Dynamics(Dynamics):
 class CautiousLearner(ModelLearner):
     """A ``ModelLearner`` that is pessimistic about a log which it gets before any step of its own."""
 
-    offline_rounds = 1
-
     def __init__(self, agent: "LinearAgent", head: "ActorCriticHead", task: Task) -> None:
         super().__init__(agent, head, task)
         self.model: _Dynamics = _Dynamics(Modelling())
