@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from torchpvf import envs
 
 if TYPE_CHECKING:
+    from torchpvf.aids.bonus import ExplorationBonus
+    from torchpvf.aids.distilling import warm_start
     from torchpvf.bases import (
         Basis,
         DiffusionWaveletBasis,
@@ -48,6 +50,7 @@ __all__ = [
     "DiffusionWaveletBasis",
     "Estimate",
     "Exploration",
+    "ExplorationBonus",
     "FeatureObservation",
     "FourierBasis",
     "KernelSpectralBasis",
@@ -77,12 +80,14 @@ __all__ = [
     "save",
     "spectral_distance",
     "train",
+    "warm_start",
 ]
 
 _HOMES = {  # of every name that is not a basis
     "ActorCriticHead": "control.actor_critic",
     "Estimate": "estimation.estimate",
     "Exploration": "exploration",
+    "ExplorationBonus": "aids.bonus",
     "FeatureObservation": "wrappers",
     "LSPIHead": "control.lspi",
     "LinearAgent": "control.agent",
@@ -103,6 +108,7 @@ _HOMES = {  # of every name that is not a basis
     "save": "io",
     "spectral_distance": "bases.distance",
     "train": "runner",
+    "warm_start": "aids.distilling",
 }
 
 

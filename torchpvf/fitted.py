@@ -38,6 +38,7 @@ class Fitted(nn.Module):
 
     options: Options = Options()
     description: Tensor
+    pickled_by_0_1 = False
 
     def __init__(self, *buffers: str) -> None:
         super().__init__()
@@ -129,6 +130,7 @@ class Fitted(nn.Module):
             vars(self).clear()
             type(self).__init__(self, **arguments)
             self.load_state_dict(tensors)
+            self.pickled_by_0_1 = True
 
 
 class NotFittedError(ValueError, RuntimeError):

@@ -1,5 +1,6 @@
 """The ``Basis`` contract and one module for each basis."""
 
+from torchpvf.bases import updating  # noqa: F401  # registers what `Basis.update` does
 from torchpvf.bases.base import Basis
 from torchpvf.bases.fourier import FourierBasis
 from torchpvf.bases.kernel import KernelSpectralBasis

@@ -2,18 +2,19 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchpvf import limits
 from torchpvf.data.layout import Layout, leading_shape
 from torchpvf.data.rows import as_numbers, distinct_rows
 from torchpvf.data.transitions import Transitions
 from torchpvf.fitted import Fitted
+from torchpvf.graph.alignment import transfer
 from torchpvf.graph.laplacian import TooFewStatesError
 from torchpvf.graph.modes import is_concrete
 
@@ -49,6 +50,29 @@ class Sample(NamedTuple):
         if self.transitions is None:
             raise ValueError(f"{needed_by} learns from moves between states: fit it on Transitions")
         return self.transitions
+
+
+class Update(NamedTuple):
+    """The buffers that take in new states, and where a head's outputs are to stay as they were."""
+
+    buffers: dict[str, Tensor]
+    anchors: Tensor  # (n, width)
+    weight: Tensor  # (n,)
+
+
+@functools.singledispatch
+def plan_update(basis: "Basis", states: Tensor) -> Update | None:
+    """None if the basis covers the states already. ``bases/updating.py`` registers the kinds that can be updated."""
+    if type(basis).fit.__wrapped__ is Basis.fit:  # type: ignore[attr-defined]
+        return None
+    name = type(basis).__name__
+    raise ValueError(f"{name} cannot take in new states and keep its features; fit it on all the data")
+
+
+def can_update(basis: "Basis") -> bool:
+    """Whether ``update`` is of any use."""
+    registered = plan_update.dispatch(type(basis)) is not plan_update.dispatch(Basis)
+    return type(basis).update is not Basis.update or (registered and not (basis._inferred or basis.needs_random_walk))
 
 
 class Basis(Fitted):
@@ -147,6 +171,38 @@ class Basis(Fitted):
         return self.fit(data)
 
     @torch.no_grad()
+    def update(self, data: Any, *, heads: Iterable[nn.Module] = ()) -> Self:
+        """Take in new states, with every buffer's shape unchanged and the features as near the old ones as can be.
+
+        The states of earlier fits and updates stay covered. If there is nothing new, nothing changes.
+
+        Args:
+            data: As for ``fit``: the new states, with or without the old ones.
+            heads: Layers that take the features, as the first columns of their ``weight``: an ``nn.Linear``, or an
+                agent's head. They are refitted in place, so that their outputs stay as they were.
+        """
+        self.require_fitted()
+        if self._inferred and plan_update.dispatch(type(self)) is not plan_update.dispatch(Basis):
+            raise ValueError(f"{type(self).__name__} has a forward of its own, so it needs an update of its own")
+        heads, count, states = list(dict.fromkeys(heads)), self.num_features, Sample.of(data).states
+        for head in heads:
+            if not isinstance(weight := getattr(head, "weight", None), Tensor) or weight.shape[1:] < (count,):
+                raise ValueError(f"heads must be linear layers on the {count} features, not {head!r:.80}")
+        if states.shape[1] != math.prod(self.obs_shape):
+            raise ValueError(f"the basis was fitted on observations of shape {self.obs_shape}, not {states.shape[1]}")
+        with torch.inference_mode(False), torch.no_grad():
+            if (plan := plan_update(self, states.to(self.description))) is None:
+                return self
+            if changed := [name for name, value in plan.buffers.items() if value.shape != getattr(self, name).shape]:
+                raise ValueError(f"these states would change the shape of {changed}; call fit on all the data")
+            before = self(plan.anchors)
+            self._store(self.facts, **plan.buffers)
+            matrix = transfer(before, self(plan.anchors), plan.weight)
+            for head in heads:
+                _carry(head, matrix)
+        return self
+
+    @torch.no_grad()
     def approximate(self, rows: Tensor, weight: Tensor) -> Tensor:
         """``self(rows) @ weight.T`` for ``(n, width)``, or something close to it that is quicker to find."""
         return torch.cat([self(part.double()) @ weight.T for part in rows.split(self._block_rows)])
@@ -199,6 +255,15 @@ class Basis(Fitted):
         squares = features.double().square().mean(0)
         facts = {**self.facts, **sample.facts, "float32": single}
         self._store(facts, roughness=squares.where((squares > 0) & real, 1))
+
+
+def _carry(head: Any, matrix: Tensor) -> None:
+    weight = head.weight.clone()
+    weight[:, : len(matrix)] = weight[:, : len(matrix)].to(matrix) @ matrix.T
+    if isinstance(head, Fitted):
+        head._store(head.facts, weight=weight)
+    else:
+        head.weight.copy_(weight)
 
 
 def _for_any_input(forward: Callable[..., Tensor], inferred: bool) -> Any:

@@ -28,6 +28,7 @@ class GraphBasis(Basis, inferred=False):
     options: GraphOptions
     landmarks: Tensor
     values: Tensor
+    remainder: Tensor
     _snapshot: Snapshot | None
 
     def __init__(self, options: GraphOptions, *buffers: str) -> None:
@@ -74,7 +75,7 @@ class GraphBasis(Basis, inferred=False):
         rng = np.random.default_rng(options.seed)
         pool = candidate_pool(states, max(POOL, 5 * size), rng)
         pool = pool.to(self.device, torch.float64)
-        stretch = pool.new_empty(0) if relevance is None else stretching(relevance)
+        stretch = pool.new_ones(1) if relevance is None else stretching(relevance)
         frame = options.frame(*fit_scaling(pool, options.scaling), stretch)
         if size == len(states):
             return frame, states.to(pool)
@@ -90,6 +91,11 @@ class GraphBasis(Basis, inferred=False):
 
     def _gain(self) -> nystrom.DegreeGain | None:
         return None
+
+    def _migrate(self, saved: dict[str, Any], state: dict[str, Any], prefix: str) -> None:
+        super()._migrate(saved, state, prefix)
+        if prefix + "metric" in state and not len(state[prefix + "metric"]):  # format 1 had no zoom
+            state[prefix + "metric"] = state[prefix + "metric"].new_ones(1)
 
     def _restore(self) -> None:
         buffers = dict(self.named_buffers(recurse=False, remove_duplicate=False))

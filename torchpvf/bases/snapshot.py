@@ -24,8 +24,7 @@ class Snapshot:
         points = (frame.coordinates(from_numpy(rows.astype(np.float64))).numpy(force=True) - a["center"]) * a["factor"]
         if frame.squash:
             points = np.tanh(points / SQUASH) * SQUASH
-        if len(a["metric"]):
-            points = points.dot(a["metric"])
+        points = points.dot(a["metric"]) if a["metric"].ndim == 2 else points * a["metric"]
         near = cells = np.empty(0, int)
         if len(a["table"]) and len(rows) * len(a["norms"]) > 30_000:
             cells = self.graph.cells(from_numpy(points)).numpy()

@@ -56,6 +56,7 @@ class SpectralBasis(GraphBasis):
     """
 
     eigenvalues: Tensor
+    norms: Tensor  # zeros once `update` has mixed the eigenvectors
     _spare: Tensor | None
     relevance: Tensor  # (d, d) from `metric_from_gradients`, or empty
 
@@ -125,7 +126,7 @@ class SpectralBasis(GraphBasis):
         self._extend(*self._smoothest(graph, self.num_features, start), self.facts, self.relevance)
         return self
 
-    def _is_smooth(self, graph: LandmarkGraph) -> bool:
+    def is_smooth(self, graph: LandmarkGraph) -> bool:
         """Whether every ``μ`` is positive, and can be undone however small it is."""
         return graph.spec.gaussian and self.options.laplacian.normalized and not self.options.laplacian.directed
 
@@ -138,9 +139,9 @@ class SpectralBasis(GraphBasis):
             most = self.max_features
             spectrum = smoothest(graph.weights, options.operator, min(2 * size // 3 + 1, 500, most), most=most)
             resolved = int((1 - spectrum.values > SMOOTH_FLOOR).sum())
-            return graph, spectrum.first(resolved) if self._is_smooth(graph) else spectrum
+            return graph, spectrum.first(resolved) if self.is_smooth(graph) else spectrum
         spectrum = smoothest(graph.weights, options.operator, count, start)
-        for _ in range(12 if self._is_smooth(graph) and options.num_features and not options.bandwidth else 0):
+        for _ in range(12 if self.is_smooth(graph) and options.num_features and not options.bandwidth else 0):
             if 1 - spectrum.values[-1] >= RESOLVED:
                 break
             graph = graph.narrowed(0.5)
@@ -150,7 +151,7 @@ class SpectralBasis(GraphBasis):
     def _extend(
         self, graph: LandmarkGraph, spectrum: Spectrum, facts: dict[str, Any], relevance: Tensor | None
     ) -> None:
-        operator, degree, smooth = self.options.laplacian, row_sums(graph.weights), self._is_smooth(graph)
+        operator, degree, smooth = self.options.laplacian, row_sums(graph.weights), self.is_smooth(graph)
         floor, least = SMOOTH_FLOOR if smooth else ROUGH_FLOOR, float(degree.min())
         coefficients, mu = operator.coefficients(spectrum, degree, floor)
         gain, exact = DegreeGain.of(operator, spectrum.values, least), smooth and bool(mu.min() > floor)

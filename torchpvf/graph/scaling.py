@@ -75,7 +75,7 @@ class Frame:
 
     center: Tensor
     factor: Tensor
-    metric: Tensor  # (d, d) from `stretching`, or empty
+    metric: Tensor  # (d, d) from `stretching`, or (1,) a zoom
     squash: bool
     coordinates: Callable[[Tensor], Tensor] = METRICS["none"].coordinates
 
@@ -84,7 +84,7 @@ class Frame:
         return (scaled / SQUASH).tanh() * SQUASH if self.squash else scaled
 
     def stretch(self, scaled: Tensor) -> Tensor:
-        return scaled @ self.metric if len(self.metric) else scaled
+        return scaled @ self.metric if self.metric.ndim == 2 else scaled * self.metric
 
     def embed(self, states: Tensor) -> Tensor:
         return self.stretch(self.rescale(states))

@@ -10,16 +10,21 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.preprocessing import is_image_space
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-from torch import Tensor
+from torch import Tensor, nn
 
 from torchpvf.bases import Basis
 from torchpvf.data.layout import has_keys, layout_of, layout_width, leaves
+from torchpvf.graph import coordinates
 
 T = TypeVar("T")
+GAIN = 0.5
 
 
 class BasisExtractor(BaseFeaturesExtractor):
-    """Puts a fitted basis in front of a policy. The basis is copied, and never changes in training.
+    """Puts a fitted basis in front of a policy. The basis is copied, and changes only under ``UpdateBasis``.
+
+    Its output is the features, scaled down with their rank, and then the state in standard scores. A basis that has
+    no landmarks in a continuous space, or that sees images, gives its features as they are.
 
     It sees observations as the environment gave them: one-hot coding, and the scaling and transposing of images,
     are undone. ``VecNormalize`` clips and drifts, and so cannot be undone: give it ``norm_obs=False``.
@@ -27,6 +32,7 @@ class BasisExtractor(BaseFeaturesExtractor):
     Args:
         normalize_images: Whether images arrive divided by 255. Inside a policy, the policy's own setting holds.
         fitted_on_normalized: Accept ``VecNormalize``, as the basis was fitted on what it puts out.
+        features_only: Put out just ``basis(obs)``.
 
     Example::
 
@@ -41,6 +47,7 @@ class BasisExtractor(BaseFeaturesExtractor):
         normalize_images: bool = True,
         *,
         fitted_on_normalized: bool = False,
+        features_only: bool = False,
     ) -> None:
         policy, algorithm = _builder(BaseModel), _builder(BaseAlgorithm)  # type: ignore[type-abstract, unused-ignore]
         normalizer = algorithm.get_vec_normalize_env() if algorithm else None
@@ -51,16 +58,50 @@ class BasisExtractor(BaseFeaturesExtractor):
             )
         basis = copy.deepcopy(basis)  # DQN would share one module with its target network
         basis.prepare(layout_width(layout_of(observation_space)))
-        super().__init__(observation_space, basis.num_features)
+        parts, landmarks = _match(observation_space, basis), getattr(basis, "landmarks", None)
+        images = any(is_image_space(space) for _, space, _ in parts)
+        # A model that 0.1 saved has weights for the features alone.
+        self.with_state = not (features_only or landmarks is None or basis.discrete or images or basis.pickled_by_0_1)
+        super().__init__(observation_space, basis.num_features + (layout_width(basis.layout) if self.with_state else 0))
         self.basis, self.normalize_images = basis, policy.normalize_images if policy else normalize_images
-        self.parts = _match(observation_space, basis)
+        self.parts = parts
+        if self.with_state:
+            self.gain = nn.Buffer(GAIN * torch.arange(1.0, basis.num_features + 1).rsqrt())
+            self.center, self.spread = map(nn.Buffer, self._scales())
 
     def forward(self, observations: Any) -> Tensor:
+        rows = self.rows(observations)
+        features: Tensor = self.basis(rows)
+        return torch.cat([features * self.gain, (rows - self.center) / self.spread], 1) if self.with_state else features
+
+    @torch.no_grad()
+    def update(self, data: Any, layers: list[nn.Linear]) -> None:
+        """``basis.update``, with the ``layers`` that take this extractor's output refitted to give what they gave."""
+        if not self.with_state:
+            self.basis.update(data, heads=layers)
+            return
+        count, probe = len(self.gain), nn.Module()
+        probe.weight = self.gain.diag()
+        self.basis.update(data, heads=[probe])
+        center, spread = self._scales()
+        for layer in layers:
+            on_features, on_state = layer.weight[:, :count], layer.weight[:, count : self.features_dim]
+            on_features.copy_(on_features @ probe.weight / self.gain)
+            layer.bias += on_state @ ((center - self.center) / self.spread)
+            on_state *= spread / self.spread
+        self.center, self.spread = center, spread
+
+    def _scales(self) -> tuple[Tensor, Tensor]:
+        landmarks: Any = self.basis.landmarks
+        return landmarks.mean(0).float(), coordinates.spread(landmarks).float()
+
+    def rows(self, observations: Any) -> Tensor:
+        """The flat observations ``(n, width)`` that the basis takes."""
         rows = [
             self._undo_preprocessing(observations if key is None else observations[key], space, transposed).float()
             for key, space, transposed in self.parts
         ]
-        return self.basis(torch.cat(rows, 1))  # type: ignore[no-any-return, unused-ignore]
+        return torch.cat(rows, 1)
 
     def _undo_preprocessing(self, obs: Tensor, space: spaces.Space[Any], transposed: bool) -> Tensor:
         if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
