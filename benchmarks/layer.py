@@ -22,15 +22,16 @@ class Task(NamedTuple):
     threshold: float
     steps: int  # where a run ends
     agent_steps: int  # of the agent that a warm start begins with
+    episodes: int = 20  # of each evaluation, always from the same starts
 
 
 TASKS = {
     "cartpole": Task("PPO", "CartPole-v1", 475, 30_000, 2_500),
     "acrobot": Task("PPO", "Acrobot-v1", -100, 40_000, 2_500),
     "mountain_car": Task("PPO", "MountainCar-v0", -110, 80_000, 5_000),
-    "pendulum": Task("PPO", "Pendulum-v1", -200, 60_000, 1_000),
-    "inverted_pendulum": Task("PPO", "InvertedPendulum-v5", 950, 20_000, 1_000),
-    "continuous_car": Task("PPO", "MountainCarContinuous-v0", 90, 10_000, 2_000),
+    "pendulum": Task("PPO", "Pendulum-v1", -200, 60_000, 2_000),
+    "inverted_pendulum": Task("PPO", "InvertedPendulum-v5", 950, 20_000, 2_000, 5),
+    "continuous_car": Task("PPO", "MountainCarContinuous-v0", 90, 10_000, 3_000, 5),
     "cartpole_dqn": Task("DQN", "CartPole-v1", 475, 20_000, 2_500),
     "pendulum_sac": Task("SAC", "Pendulum-v1", -200, 4_000, 1_000),
     "pendulum_td3": Task("TD3", "Pendulum-v1", -200, 3_000, 1_000),
@@ -59,7 +60,7 @@ SETTINGS: dict[tuple[str, str], dict[str, Any]] = {  # of rl-zoo3 2.9.2
     },
 }
 # fmt: on
-BASIS_STEPS, FEATURES, EPISODES = 500, 64, 10
+BASIS_STEPS, FEATURES = 500, 64
 
 
 def build(task: Task, aid: str, seed: int) -> tuple[Any, int, int]:
@@ -68,8 +69,7 @@ def build(task: Task, aid: str, seed: int) -> tuple[Any, int, int]:
     if aid in ("layer", "bonus"):
         basis, spent = pvf.SpectralBasis(FEATURES).fit(pvf.collect(task.env, BASIS_STEPS, seed=seed)), BASIS_STEPS
     if aid == "layer":
-        extractor = {"features_extractor_class": BasisExtractor, "features_extractor_kwargs": {"basis": basis}}
-        settings["policy_kwargs"] = {**settings.get("policy_kwargs", {}), **extractor}
+        settings["policy_kwargs"] = {**settings.get("policy_kwargs", {}), **BasisExtractor.policy_kwargs(basis)}
     if aid == "bonus":
         wrapper = {"wrapper_class": pvf.ExplorationBonus, "wrapper_kwargs": {"basis": basis}}
     env, horizon = make_vec_env(task.env, settings.pop("n_envs", 1), seed, **wrapper), settings.pop("n_timesteps")
@@ -86,7 +86,7 @@ def run(name: str, aid: str, steps: int, seed: int) -> dict[str, Any]:
     def score(policy: Any) -> float:
         nonlocal started
         paused = time.process_time()
-        returns = pvf.evaluate(policy, task.env, EPISODES, seed=1_000 + seed).returns
+        returns = pvf.evaluate(policy, task.env, task.episodes, seed=1_000).returns
         started += time.process_time() - paused
         return float(returns.mean())
 

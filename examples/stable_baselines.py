@@ -1,29 +1,34 @@
-"""Stable-Baselines3's PPO on spectral features."""
+"""Stable-Baselines3's PPO, with one of torchpvf's aids. Each is the lines under its `if`."""
 
 import argparse
 
+import gymnasium as gym
 from stable_baselines3 import PPO
 
 import torchpvf as pvf
-from torchpvf.sb3 import BasisExtractor
+from torchpvf.sb3 import BasisExtractor, UpdateBasis, warm_start
 
 
-def train(env_id: str, total_steps: int, seed: int, *, layer: bool = True) -> float:
-    """Train for ``total_steps``, the basis's included, and return the mean of 20 greedy episodes."""
-    policy_kwargs = {}
-    if layer:
-        data = pvf.collect(env_id, num_steps=min(4_096, total_steps // 2), seed=seed)
-        basis = pvf.SpectralBasis(num_features=32).fit(data)
-        policy_kwargs = {"features_extractor_class": BasisExtractor, "features_extractor_kwargs": {"basis": basis}}
-        total_steps -= len(data)
-    model = PPO("MlpPolicy", env_id, policy_kwargs=policy_kwargs, seed=seed, device="cpu").learn(total_steps)
+def train(env_id: str, total_steps: int, seed: int, *, aid: str = "warm") -> float:
+    """Train for ``total_steps`` after the aid's own, and return the mean of 20 greedy episodes."""
+    env, policy_kwargs, callback = gym.make(env_id), {}, None
+    if aid == "bonus":
+        env = pvf.ExplorationBonus(env, pvf.SpectralBasis(64).fit(pvf.collect(env_id, 500, seed=seed)))
+    if aid == "layer":
+        basis = pvf.SpectralBasis(64).fit(pvf.collect(env_id, 500, seed=seed))
+        policy_kwargs, callback = BasisExtractor.policy_kwargs(basis), UpdateBasis()
+    model = PPO("MlpPolicy", env, policy_kwargs=policy_kwargs, seed=seed, device="cpu")
+    if aid == "warm":
+        warm_start(model, pvf.train(env_id, min(total_steps, 3_000), seed=seed))
+    model.learn(total_steps, callback)
     returns = pvf.evaluate(lambda obs: model.predict(obs, deterministic=True)[0], env_id, 20, seed=seed + 1).returns
     return float(returns.mean())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--aid", choices=["warm", "layer", "bonus", "none"], default="warm")
     parser.add_argument("--env", default="CartPole-v1")
     parser.add_argument("--steps", type=int, default=20_480)
     args = parser.parse_args()
-    print(f"return {train(args.env, args.steps, seed=0):.1f}")
+    print(f"return {train(args.env, args.steps, seed=0, aid=args.aid):.1f}")

@@ -168,7 +168,10 @@ def test_stable_baselines(tmp_path):
     from torchpvf.sb3 import BasisExtractor
 
     basis, obs = fitted("spectral"), data_for(False).obs[:30]
-    kwargs = {"features_extractor_class": BasisExtractor, "features_extractor_kwargs": {"basis": basis}}
+    kwargs = {
+        "features_extractor_class": BasisExtractor,
+        "features_extractor_kwargs": {"basis": basis, "features_only": True},
+    }
     model = DQN("MlpPolicy", "CartPole-v1", policy_kwargs=kwargs, target_update_interval=50, device=DEVICE)
     model.learn(200).save(tmp_path / "model")
     extractor = DQN.load(tmp_path / "model", device=DEVICE).q_net_target.features_extractor

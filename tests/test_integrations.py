@@ -11,6 +11,7 @@ import torchpvf as pvf
 from tests.helpers import observed_as
 from torchpvf.sb3 import BasisExtractor
 
+extracting = BasisExtractor.policy_kwargs
 ALGORITHMS = {
     DQN: {"learning_starts": 20, "target_update_interval": 20, "buffer_size": 500},
     PPO: {"n_steps": 64, "n_epochs": 1},
@@ -46,7 +47,7 @@ def test_basis_survives_training_saving_and_loading(algorithm, case, tmp_path):
     basis = make_basis().fit(pvf.collect(make_env, 300))
     obs, _ = make_env().reset(seed=0)
     expected = pvf.FeatureObservation(make_env(), basis).observation(obs)
-    kwargs = extracting(basis)
+    kwargs = extracting(basis, features_only=True)
     policy = "MultiInputPolicy" if case == "dict" else "MlpPolicy"
     algorithm(policy, make_env(), policy_kwargs=kwargs, seed=0, device="cpu", **ALGORITHMS[algorithm]).learn(128).save(
         tmp_path / "m"
@@ -57,8 +58,11 @@ def test_basis_survives_training_saving_and_loading(algorithm, case, tmp_path):
         np.testing.assert_allclose(features[0], expected, atol=1e-5)
 
 
-def extracting(basis, **arguments):
-    return {"features_extractor_class": BasisExtractor, "features_extractor_kwargs": {"basis": basis, **arguments}}
+def test_the_extractor_puts_the_scaled_state_beside_the_features(cartpole):
+    basis = pvf.SpectralBasis(8).fit(cartpole)
+    output = BasisExtractor(gym.make("CartPole-v1").observation_space, basis)(basis.landmarks.float())
+    np.testing.assert_allclose(output[:, :8] / output[:, :8].square().mean(0).sqrt(), basis.eigenvectors, atol=1e-3)
+    np.testing.assert_allclose([output[:, 8:].mean(0), output[:, 8:].std(0)], [[0] * 4, [1] * 4], atol=0.1)
 
 
 @pytest.mark.parametrize("normalize_images", [True, False])

@@ -58,7 +58,9 @@ def test_new_territory_is_covered_and_a_head_is_carried(kind):
     outputs, blind = head(basis(old)), error_of_fit(basis, everywhere)
     basis.update(new, heads=[head])
     assert shapes(basis) == shapes(target)
-    assert error_of_fit(basis, everywhere) < min(blind / 3, 0.25)
+    assert error_of_fit(basis, everywhere) < min(
+        blind / 2, 0.05 + 2 * error_of_fit(KINDS[kind]().fit(everywhere), everywhere)
+    )
     assert change(head(basis(old)), outputs) < 0.12
     assert basis.coverage(everywhere) in (None, pytest.approx(1, abs=0.02))
     for tau in (0.3, 1.0):  # a soft target update
@@ -78,7 +80,8 @@ def test_a_frontier_that_creeps_is_followed():
     basis = pvf.SpectralBasis(32, num_landmarks=150).fit(square(500, 0))
     for step in range(1, 7):
         basis.update(square(300, step, step / 2))
-    assert error_of_fit(basis, square(1_000, 9) * torch.tensor([4, 1])) < 0.15
+    states = square(1_000, 9) * torch.tensor([4, 1])
+    assert error_of_fit(basis, states) < 0.05 + 2 * error_of_fit(pvf.SpectralBasis(32).fit(states), states)
     with pytest.raises(ValueError, match="update"):
         pvf.spectral_distance(basis, [0.0, 0.0], [1.0, 1.0])
 

@@ -170,7 +170,10 @@ class Guide:
 
     def _before(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self.step += 1
-        self.rates, share = [group["lr"] for group in optimizer.param_groups], max(1 - self.step / self.num_steps, 0)
+        self.rates, share = (
+            [group["lr"] for group in optimizer.param_groups],
+            max(1 - self.step / self.num_steps, 0) ** 2,
+        )
         if not share:
             return
         for group in optimizer.param_groups:

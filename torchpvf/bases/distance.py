@@ -36,6 +36,8 @@ def distance_scales(basis: Basis, time: float | None) -> Tensor:
     """The factor on each of the ``walk_functions`` that makes Euclidean distance the spectral one."""
     basis.require_fitted()
     eigenvalues, norms = getattr(basis, "eigenvalues", None), getattr(basis, "norms", 1.0)
+    if not torch.as_tensor(norms).all():
+        raise ValueError("update has mixed this basis's eigenfunctions; distances need one that was fitted anew")
     if eigenvalues is None or eigenvalues[0] != 0:
         raise ValueError(f"basis is a {type(basis).__name__}, which has no Laplacian's eigenvalues; use a spectral one")
     if time is not None:

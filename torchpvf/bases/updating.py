@@ -16,17 +16,18 @@ from torchpvf.bases.box import BoxBasis
 from torchpvf.bases.graph_basis import POOL
 from torchpvf.bases.kernel import KernelSpectralBasis, matern
 from torchpvf.bases.landmark_graph import LandmarkGraph
-from torchpvf.bases.nystrom import DegreeGain, Nystrom
+from torchpvf.bases.nystrom import STORED, DegreeGain, Nystrom
 from torchpvf.bases.rbf import RBFBasis
 from torchpvf.bases.spectral import RESOLVED, SpectralBasis
-from torchpvf.graph.alignment import NEIGHBORS, exchange, is_new, nearest_mixture
-from torchpvf.graph.landmarks import candidate_pool
+from torchpvf.graph.alignment import FEW_NEW, exchange, is_new, nearest_mixture
+from torchpvf.graph.landmarks import candidate_pool, farthest_points
 from torchpvf.graph.laplacian import ROUGH_FLOOR, SMOOTH_FLOOR, Spectrum, row_sums, smoothest, warn_of_parts
 from torchpvf.graph.neighbors import Locator, squared_distances
-from torchpvf.graph.scaling import Frame, Scaling, fit_scaling
+from torchpvf.graph.scaling import SQUASH, Frame, Scaling, fit_scaling
 
 OUTLIERS = 0.01  # of the states at each end of a column, which set no scale
-MARGIN = 0.25  # of a box's half-width: how far states may pass it before it is widened, which moves every feature
+MARGIN = 0.25  # how far states may outgrow a box or a scale before it is widened, which moves every feature
+BENT = 0.6  # of the squash: past this it shortens distances by a third and more
 UNKNOWN = 1e-3  # in the alignment, the weight of a place where the old features were only an extrapolation
 
 
@@ -38,19 +39,27 @@ def _spectral(basis: SpectralBasis, states: Tensor) -> Update | None:
     free = not (options.radius or options.bandwidth)  # lengths that the user gave keep their units
     frame = _widened(basis.graph.frame, old, pool, options.scaling) if free else basis.graph.frame
     points, queries = frame.embed(old), frame.embed(pool)
-    if not is_new(points, queries).any():
+    if not (new := is_new(points, queries)).any():
         return None
-    candidates = is_new(points, queries, 1 if options.sampling == "farthest" else NEIGHBORS)
-    landmarks = torch.cat([old, pool[candidates]])[exchange(points, queries[candidates])]
+    candidates, places = new, exchange(points, queries, new)
+    if options.sampling == "farthest" and (places >= len(old)).double().mean() > FEW_NEW / 2:
+        candidates = is_new(points, queries, 1)  # so that no strip is left between the old ground and the new
+        places = exchange(points, queries, candidates)
+    landmarks = torch.cat([old, pool[candidates]])[places]
     graph, spectrum = _solve(basis, frame, landmarks, free=free)
 
     weight = torch.where(is_new(points, frame.embed(landmarks)), UNKNOWN, 1.0)
-    mixture = nearest_mixture(spectrum.vectors, basis(landmarks), weight)
-    operator, eigenvalues = options.laplacian, spectrum.values @ mixture.square()
+    operator, least = options.laplacian, basis.facts["least_degree"]
     floor = SMOOTH_FLOOR if basis.is_smooth(graph) else ROUGH_FLOOR
-    coefficients = operator.coefficients(spectrum, row_sums(graph.weights), floor)[0] @ mixture
-    gain = DegreeGain.of(operator, eigenvalues, basis.facts["least_degree"])
-    buffers = Nystrom.fit(graph, operator, spectrum.vectors @ mixture, coefficients, gain)
+    coefficients = operator.coefficients(spectrum, row_sums(graph.weights), floor)[0]
+    gain = DegreeGain.of(operator, spectrum.values, least)
+    wide = Nystrom.fit(graph, operator, spectrum.vectors, coefficients, gain)
+    extended = Nystrom(graph, gain, *(wide[name] for name in STORED))
+    between = torch.cat([old[places >= len(old)], pool[~new][: 2 * len(old)]])
+    mixture = nearest_mixture(spectrum.vectors, basis(landmarks), weight, (extended(between), basis(between)))
+    eigenvalues = _rayleigh(spectrum, mixture)
+    gain = DegreeGain.of(operator, eigenvalues, least)
+    buffers = Nystrom.fit(graph, operator, spectrum.vectors @ mixture, coefficients @ mixture, gain)
     if not len(basis.remainder) and len(buffers["remainder"]):
         buffers.update(values=buffers["values"] - buffers["remainder"], remainder=basis.remainder)
     for name in ("remainder", "log_mass"):  # empty stands for zeros
@@ -58,20 +67,22 @@ def _spectral(basis: SpectralBasis, states: Tensor) -> Update | None:
     if graph.spec.edges.name != "full" or options.bandwidth:
         warn_of_parts(spectrum.num_parts, graph.spec.edges.way_out)
     buffers.update(eigenvalues=eigenvalues, norms=torch.zeros_like(basis.norms))
-    return Update(buffers, *_anchors(old, pool, is_new(points, queries)))
+    return Update(buffers, *_anchors(old, pool, new))
 
 
 def _widened(frame: Frame, landmarks: Tensor, pool: Tensor, scaling: Scaling) -> Frame:
-    """``frame``, moved and stretched as much as the landmarks' own scales are when they spread to the new states."""
-    center, factor = fit_scaling(torch.cat([landmarks, pool]), scaling)
-    varied = frame.factor != 0
-    frame = replace(frame, center=frame.center.where(varied, center), factor=frame.factor.where(varied, factor))
-    embed, bulk = replace(frame, squash=False).embed, pool.clamp(*_bulk(pool))
-    bulk = bulk[is_new(embed(landmarks), embed(bulk))]
-    spread = torch.cat([landmarks, bulk])[exchange(embed(landmarks), embed(bulk))]
-    (center, factor), (new_center, new_factor) = fit_scaling(landmarks, scaling), fit_scaling(spread, scaling)
-    ratio = torch.where(factor * new_factor != 0, new_factor / factor, 1)
-    return replace(frame, center=new_center + (frame.center - center) / ratio, factor=frame.factor * ratio)
+    """``frame``, with new scales for the coordinates in which the states have outgrown it. Any change moves all features."""
+    known, found = frame.coordinates(landmarks), frame.coordinates(pool)
+    (least, most), low, high = _bulk(found), known.amin(0), known.amax(0)
+    grown = most.maximum(high) - least.minimum(low) > (1 + MARGIN) * (high - low)
+    bent = ((found - frame.center).abs() * frame.factor > BENT * SQUASH).double().mean(0) > MARGIN
+    if not (moved := grown | (bent & frame.squash)).any():
+        return frame
+    # Of the old states only the landmarks are left, so the scales are those of states that are spread like them.
+    states = torch.cat([landmarks, pool.clamp(*_bulk(pool))])
+    center, factor = fit_scaling(states, "standard")
+    center, factor = fit_scaling(states[farthest_points((states - center) * factor, len(landmarks))], scaling)
+    return replace(frame, center=center.where(moved, frame.center), factor=factor.where(moved, frame.factor))
 
 
 def _solve(basis: SpectralBasis, frame: Frame, landmarks: Tensor, *, free: bool) -> tuple[LandmarkGraph, Spectrum]:
@@ -86,7 +97,7 @@ def _solve(basis: SpectralBasis, frame: Frame, landmarks: Tensor, *, free: bool)
     for _ in range(12):
         zoomed = replace(frame, metric=frame.metric * zoom)
         graph = LandmarkGraph.build(zoomed, landmarks, options, Sample(landmarks, (), None))
-        spectrum = smoothest(graph.weights, options.operator, min(count + count // 4 + 2, len(landmarks)))
+        spectrum = smoothest(graph.weights, options.operator, min(count + count // 2 + 4, len(landmarks)))
         if not (free and basis.is_smooth(graph)) or 1 - spectrum.values[count - 1] >= max(least, SMOOTH_FLOOR):
             break
         zoom *= 1.15
@@ -99,7 +110,7 @@ def _kernel(basis: KernelSpectralBasis, states: Tensor) -> Update | None:
     queries = basis(pool)[:, count:]
     if not (new := is_new(basis.points, queries)).any():
         return None
-    places = exchange(basis.points, queries[new])
+    places = exchange(basis.points, queries, new)
     landmarks, points = torch.cat([old, pool[new]])[places], torch.cat([basis.points, queries[new]])[places]
     zoom = (basis.points.var(0).sum() / points.var(0).sum()).sqrt()  # the kernel's length is a share of the spread
     weights = matern(squared_distances(points * zoom, points * zoom))
@@ -109,7 +120,7 @@ def _kernel(basis: KernelSpectralBasis, states: Tensor) -> Update | None:
     mass = 1 / weights.sum(1, keepdim=True)
     coefficients = mass * spectrum.vectors / (1 - spectrum.values).clamp_min(SMOOTH_FLOOR) @ mixture
     buffers = {"landmarks": landmarks, "metric": basis.metric * zoom, "extension": torch.cat([coefficients, mass], 1)}
-    return Update({**buffers, "eigenvalues": spectrum.values @ mixture.square()}, *_anchors(old, pool, new))
+    return Update({**buffers, "eigenvalues": _rayleigh(spectrum, mixture)}, *_anchors(old, pool, new))
 
 
 @plan_update.register
@@ -138,9 +149,9 @@ def _rbf(basis: RBFBasis, states: Tensor) -> Update | None:
     factor = basis.factor.where(basis.factor > 0, widened.buffers["factor"] if widened else 0)
     pool = _pool(states, len(basis.centers))
     queries = (pool - basis.middle) * factor
-    if not (new := is_new(basis.centers, queries, 3)).any():
+    if not (new := is_new(basis.centers, queries, 3)).double().mean() > OUTLIERS:
         return None
-    centers = torch.cat([basis.centers, queries[new]])[exchange(basis.centers, queries[new])]
+    centers = torch.cat([basis.centers, queries[new]])[exchange(basis.centers, queries, new)]
     zoom = 1.0 if basis.options.sigma else (_spacing(basis.centers, 1) / _spacing(centers, 1)) ** 0.5
     old = basis.middle + torch.where(factor > 0, basis.centers / factor, 0)
     return Update({"factor": factor * zoom, "centers": centers * zoom}, *_anchors(old, pool, new))
@@ -157,6 +168,10 @@ def _bulk(pool: Tensor) -> tuple[Tensor, Tensor]:
 
 def _spacing(points: Tensor, neighbors: int) -> float:
     return float(Locator(points).own_nearest(neighbors + 1)[0][:, -1].median()) or 1.0
+
+
+def _rayleigh(spectrum: Spectrum, mixture: Tensor) -> Tensor:
+    return spectrum.values @ mixture.square() / mixture.square().sum(0)
 
 
 def _resolved(spectrum: Spectrum, least: int) -> Spectrum:

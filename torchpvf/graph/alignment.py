@@ -7,6 +7,8 @@ from torchpvf.graph.landmarks import farthest_points
 from torchpvf.graph.neighbors import Locator
 
 NEIGHBORS = 10  # a state is new if it is farther from its landmark than this many other landmarks are
+MIXTURE_RIDGE = 0.01  # towards the rotation, which settles the functions on the new rows
+FEW_NEW = 0.1  # of the landmarks or the eigenvectors: past this, covering them counts for more than staying near
 CARRY_RIDGE = 1e-7  # of the features' mean square; it only settles what the states leave open
 
 
@@ -17,41 +19,48 @@ def is_new(points: Tensor, queries: Tensor, neighbors: int = NEIGHBORS) -> Tenso
     return distances > locator.own_nearest(min(neighbors + 1, len(points)))[0][cell, -1]
 
 
-def exchange(points: Tensor, candidates: Tensor) -> Tensor:
-    """``(m,)`` indices into the ``m`` points and then the candidates, of ``m`` that are spread out over both.
+def exchange(points: Tensor, queries: Tensor, offered: Tensor) -> Tensor:
+    """``(m,)`` indices into the ``m`` points and then ``queries[offered]``, of ``m`` that are spread out over both.
 
-    Points that stay keep their places.
+    Points that stay keep their places. Of two that are alike, the one with fewer queries around it goes.
     """
-    size = len(points)
+    size, candidates = len(points), queries[offered]
     places = torch.arange(size, device=points.device)
     if len(candidates):
-        chosen = farthest_points(torch.cat([points, candidates]), size)
+        visits = Locator(points).nearest(queries[~offered]).bincount(minlength=size + len(candidates)).double()
+        favor = 1 + 0.5 * visits / (visits + len(queries) / size)
+        chosen = farthest_points(torch.cat([points, candidates]), size, favor.cpu().numpy())
         places[~torch.isin(places, chosen)] = chosen[chosen >= size]
     return places
 
 
-def nearest_mixture(vectors: Tensor, old: Tensor, weight: Tensor) -> Tensor:
-    """``(K, k)`` with orthonormal columns, such that ``vectors @ it`` is near ``old`` (orthogonal Procrustes).
+def nearest_mixture(
+    vectors: Tensor, old: Tensor, weight: Tensor, others: tuple[Tensor, Tensor] | None = None
+) -> Tensor:
+    """``(K, k)`` such that ``vectors @ it`` is near ``old``.
 
-    The first vector, which is the constant or like it, stays as it is. The next ones up to three quarters of ``k`` stay
-    in the span. The others are open, since eigenvectors on either side of the cut change places at any small change.
+    While few rows are new and the old functions still span the smoothest vectors, that is their least-squares fit.
+    Otherwise it is the rotation of the ``k`` smoothest vectors that comes nearest (orthogonal Procrustes).
 
     Args:
         vectors: ``(m, K)``, from the smoothest, with ``K ≥ k``.
         old: ``(m, k)``.
-        weight: ``(m,)``, of each row.
+        weight: ``(m,)``, 1 for an old row and near 0 for a new one.
+        others: More old rows of both, between the landmarks, where rough functions would otherwise be free to move.
     """
-    overlap = (vectors.T @ (old * weight[:, None]))[1:, 1:]
-    count = overlap.shape[1]
-    kept = 3 * count // 4
-    first = torch.eye(1).to(old)
-    if not count:
-        return torch.nn.functional.pad(first, (0, 0, 0, len(overlap)))
-    missed = torch.linalg.svd(overlap[:kept])[2][kept:].T  # the old directions that those leave out
-    others = torch.linalg.svd(overlap[kept:] @ missed, full_matrices=False)[0]
-    span = torch.block_diag(torch.eye(kept).to(old), others)
-    left, _, right = torch.linalg.svd(span.T @ overlap)
-    return torch.block_diag(first, span @ left @ right)
+    count, weighted = old.shape[1], vectors * weight[:, None] / len(vectors)
+    rotation = torch.eye(vectors.shape[1], count).to(old)  # the first, the constant or like it, stays as it is
+    left, _, right = torch.linalg.svd(weighted[:, 1:count].T @ old[:, 1:])
+    rotation[1:count, 1:] = left @ right
+    smooth = vectors[:, : -(-3 * count // 4)]  # those near the cut change places at any small change
+    spanned = (torch.linalg.qr(old)[0].T @ smooth).square().sum() / smooth.square().sum()
+    if min(weight.mean(), spanned) < 1 - FEW_NEW:
+        return rotation
+    if others is not None:
+        weighted = torch.cat([weighted, others[0] / len(vectors)])
+        vectors, old = torch.cat([vectors, others[0]]), torch.cat([old, others[1]])
+    gram = weighted.T @ vectors + MIXTURE_RIDGE * torch.eye(len(rotation)).to(old)
+    return rotation + torch.linalg.solve(gram, weighted.T @ (old - vectors @ rotation))
 
 
 def transfer(before: Tensor, after: Tensor, weight: Tensor) -> Tensor:

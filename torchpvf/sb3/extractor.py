@@ -36,8 +36,7 @@ class BasisExtractor(BaseFeaturesExtractor):
 
     Example::
 
-        PPO("MlpPolicy", env, policy_kwargs={"features_extractor_class": BasisExtractor,
-                                             "features_extractor_kwargs": {"basis": basis}})
+        PPO("MlpPolicy", env, policy_kwargs=BasisExtractor.policy_kwargs(basis)).learn(50_000, UpdateBasis())
     """
 
     def __init__(
@@ -68,6 +67,11 @@ class BasisExtractor(BaseFeaturesExtractor):
         if self.with_state:
             self.gain = nn.Buffer(GAIN * torch.arange(1.0, basis.num_features + 1).rsqrt())
             self.center, self.spread = map(nn.Buffer, self._scales())
+
+    @classmethod
+    def policy_kwargs(cls, basis: Basis, **options: Any) -> dict[str, Any]:
+        """The ``policy_kwargs`` of a model with this extractor. ``options`` are the extractor's."""
+        return {"features_extractor_class": cls, "features_extractor_kwargs": {"basis": basis, **options}}
 
     def forward(self, observations: Any) -> Tensor:
         rows = self.rows(observations)
