@@ -26,7 +26,7 @@ def run(monkeypatch, capsys):
     [
         ("torch_agent", "--env CartPole-v1 --steps 3000 --network layer", 25),
         ("torch_agent", "--env CartPole-v1 --steps 3000 --network warm", 100),
-        ("stable_baselines", "--steps 1000", 25),
+        ("stable_baselines", "--steps 1000", 100),
         ("offline", "--steps 3000", 100),
         ("going_on", "--steps 1500", 100),
         ("many_goals", "--steps 4000", -600),

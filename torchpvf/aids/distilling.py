@@ -149,7 +149,7 @@ def _standardized(network: nn.Module, run: Callable[[], Any], units: dict[nn.Lin
         with torch.no_grad():
             for layer in layers:
                 if layer in scales:
-                    layer.bias -= layer.weight.div_(scales[layer][1]) @ scales[layer][0]
+                    layer.bias.sub_(layer.weight.div_(scales[layer][1]) @ scales[layer][0])
                 if layer in units:
                     layer.weight.copy_(units[layer][1].to(layer.weight).T @ layer.weight)
                     layer.bias.copy_(rescale(layer, None, layer.bias))

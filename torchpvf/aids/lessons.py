@@ -85,4 +85,4 @@ def rediscounting(values: Tensor, following: Tensor, old: float, new: float) -> 
         return 1.0
     products = min(products, squares)
     endless = max(1 - old, 1e-6) / max(1 - new, 1e-6)
-    return float(np.clip((squares - old * products) / max(squares - new * products, 1e-300), *sorted([1, endless])))
+    return sorted([1.0, endless, (squares - old * products) / max(squares - new * products, 1e-300)])[1]

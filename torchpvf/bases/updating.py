@@ -19,7 +19,7 @@ from torchpvf.bases.landmark_graph import LandmarkGraph
 from torchpvf.bases.nystrom import STORED, DegreeGain, Nystrom
 from torchpvf.bases.rbf import RBFBasis
 from torchpvf.bases.spectral import RESOLVED, SpectralBasis
-from torchpvf.graph.alignment import FEW_NEW, exchange, is_new, nearest_mixture
+from torchpvf.graph.alignment import FEW_NEW, NEIGHBORS, exchange, is_new, nearest_mixture
 from torchpvf.graph.landmarks import candidate_pool, farthest_points
 from torchpvf.graph.laplacian import ROUGH_FLOOR, SMOOTH_FLOOR, Spectrum, row_sums, smoothest, warn_of_parts
 from torchpvf.graph.neighbors import Locator, squared_distances
@@ -28,6 +28,7 @@ from torchpvf.graph.scaling import SQUASH, Frame, Scaling, fit_scaling
 OUTLIERS = 0.01  # of the states at each end of a column, which set no scale
 MARGIN = 0.25  # how far states may outgrow a box or a scale before it is widened, which moves every feature
 BENT = 0.6  # of the squash: past this it shortens distances by a third and more
+SPAN_FLOOR = 1e-10  # of μ: the last features of a fit have small shares in eigenvectors that it could not use alone
 UNKNOWN = 1e-3  # in the alignment, the weight of a place where the old features were only an extrapolation
 
 
@@ -50,12 +51,13 @@ def _spectral(basis: SpectralBasis, states: Tensor) -> Update | None:
 
     weight = torch.where(is_new(points, frame.embed(landmarks)), UNKNOWN, 1.0)
     operator, least = options.laplacian, basis.facts["least_degree"]
-    floor = SMOOTH_FLOOR if basis.is_smooth(graph) else ROUGH_FLOOR
+    floor = SPAN_FLOOR if basis.is_smooth(graph) else ROUGH_FLOOR
     coefficients = operator.coefficients(spectrum, row_sums(graph.weights), floor)[0]
     gain = DegreeGain.of(operator, spectrum.values, least)
     wide = Nystrom.fit(graph, operator, spectrum.vectors, coefficients, gain)
     extended = Nystrom(graph, gain, *(wide[name] for name in STORED))
-    between = torch.cat([old[places >= len(old)], pool[~new][: 2 * len(old)]])
+    known = _filled(old, points)
+    between = torch.cat([known, pool[~new][: 2 * len(old)]])
     mixture = nearest_mixture(spectrum.vectors, basis(landmarks), weight, (extended(between), basis(between)))
     eigenvalues = _rayleigh(spectrum, mixture)
     gain = DegreeGain.of(operator, eigenvalues, least)
@@ -67,11 +69,11 @@ def _spectral(basis: SpectralBasis, states: Tensor) -> Update | None:
     if graph.spec.edges.name != "full" or options.bandwidth:
         warn_of_parts(spectrum.num_parts, graph.spec.edges.way_out)
     buffers.update(eigenvalues=eigenvalues, norms=torch.zeros_like(basis.norms))
-    return Update(buffers, *_anchors(old, pool, new))
+    return Update(buffers, *_anchors(known, pool, new))
 
 
 def _widened(frame: Frame, landmarks: Tensor, pool: Tensor, scaling: Scaling) -> Frame:
-    """``frame``, with new scales for the coordinates in which the states have outgrown it. Any change moves all features."""
+    """``frame``, with new scales for the coordinates in which the states have outgrown it."""
     known, found = frame.coordinates(landmarks), frame.coordinates(pool)
     (least, most), low, high = _bulk(found), known.amin(0), known.amax(0)
     grown = most.maximum(high) - least.minimum(low) > (1 + MARGIN) * (high - low)
@@ -89,11 +91,14 @@ def _solve(basis: SpectralBasis, frame: Frame, landmarks: Tensor, *, free: bool)
     """The graph with the old lengths, zoomed so that they suit it, and more eigenvectors than there are features."""
     spec, count = basis.graph.spec, basis.num_features
     lengths: dict[str, Any] = {"radius": spec.squared_radius**0.5, "bandwidth": spec.bandwidth}
-    options = replace(basis.options, edges=spec.edges, **lengths)  # type: ignore[type-var]
+    options = replace(basis.options, edges=spec.edges, **lengths)
     zoom = (
         _spacing(basis.graph.points, spec.num_neighbors) / _spacing(frame.embed(landmarks), spec.num_neighbors)
     ) ** 0.5
-    zoom, least = zoom if free else 1.0, min(RESOLVED, float(1 - basis.eigenvalues.max()) / 2)
+    zoom, least = (
+        zoom if free and abs(zoom - 1) > FEW_NEW else 1.0,
+        min(RESOLVED, float(1 - basis.eigenvalues.max()) / 2),
+    )
     for _ in range(12):
         zoomed = replace(frame, metric=frame.metric * zoom)
         graph = LandmarkGraph.build(zoomed, landmarks, options, Sample(landmarks, (), None))
@@ -118,7 +123,7 @@ def _kernel(basis: KernelSpectralBasis, states: Tensor) -> Update | None:
     weight = torch.where(places < len(old), 1.0, UNKNOWN)
     mixture = nearest_mixture(spectrum.vectors, basis(landmarks)[:, :count], weight)
     mass = 1 / weights.sum(1, keepdim=True)
-    coefficients = mass * spectrum.vectors / (1 - spectrum.values).clamp_min(SMOOTH_FLOOR) @ mixture
+    coefficients = mass * spectrum.vectors / (1 - spectrum.values).clamp_min(SPAN_FLOOR) @ mixture
     buffers = {"landmarks": landmarks, "metric": basis.metric * zoom, "extension": torch.cat([coefficients, mass], 1)}
     return Update({**buffers, "eigenvalues": _rayleigh(spectrum, mixture)}, *_anchors(old, pool, new))
 
@@ -161,6 +166,13 @@ def _pool(states: Tensor, landmarks: int = 0) -> Tensor:
     return candidate_pool(states.cpu(), max(POOL, 5 * landmarks), np.random.default_rng(0)).to(states)
 
 
+def _filled(landmarks: Tensor, points: Tensor) -> Tensor:
+    """The landmarks and states between neighbouring ones, which stand in for the data that they were drawn from."""
+    near = Locator(points).own_nearest(min(NEIGHBORS, len(points), POOL // len(points) + 2))[1]
+    shares = torch.from_numpy(np.random.default_rng(0).uniform(-0.25, 0.75, (*near.shape, 1))).to(landmarks)
+    return landmarks[:, None].lerp(landmarks[near], shares).flatten(0, 1)
+
+
 def _bulk(pool: Tensor) -> tuple[Tensor, Tensor]:
     ordered, skipped = pool.sort(0).values, int(OUTLIERS * len(pool))
     return ordered[skipped], ordered[-1 - skipped]
@@ -175,7 +187,7 @@ def _rayleigh(spectrum: Spectrum, mixture: Tensor) -> Tensor:
 
 
 def _resolved(spectrum: Spectrum, least: int) -> Spectrum:
-    return spectrum.first(max(int((1 - spectrum.values > SMOOTH_FLOOR).sum()), least))
+    return spectrum.first(max(int((1 - spectrum.values > SPAN_FLOOR).sum()), least))
 
 
 def _anchors(old: Tensor, pool: Tensor, new: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,8 @@ from torchpvf.graph.neighbors import Locator
 
 NEIGHBORS = 10  # a state is new if it is farther from its landmark than this many other landmarks are
 MIXTURE_RIDGE = 0.01  # towards the rotation, which settles the functions on the new rows
-FEW_NEW = 0.1  # of the landmarks or the eigenvectors: past this, covering them counts for more than staying near
+FEW_NEW = 0.1  # of the landmarks: past this, covering them counts for more than staying near
+SPANNED = 0.97  # of the smoothest eigenvectors' energy: with less, many small updates have left the features stale
 CARRY_RIDGE = 1e-7  # of the features' mean square; it only settles what the states leave open
 
 
@@ -52,12 +53,12 @@ def nearest_mixture(
     rotation = torch.eye(vectors.shape[1], count).to(old)  # the first, the constant or like it, stays as it is
     left, _, right = torch.linalg.svd(weighted[:, 1:count].T @ old[:, 1:])
     rotation[1:count, 1:] = left @ right
-    smooth = vectors[:, : -(-3 * count // 4)]  # those near the cut change places at any small change
+    smooth = vectors[:, : -(-count // 2)]  # those near the cut change places at any small change
     spanned = (torch.linalg.qr(old)[0].T @ smooth).square().sum() / smooth.square().sum()
-    if min(weight.mean(), spanned) < 1 - FEW_NEW:
+    if weight.mean() < 1 - FEW_NEW or spanned < SPANNED:
         return rotation
     if others is not None:
-        weighted = torch.cat([weighted, others[0] / len(vectors)])
+        weighted = torch.cat([weighted, others[0] / len(others[0])])
         vectors, old = torch.cat([vectors, others[0]]), torch.cat([old, others[1]])
     gram = weighted.T @ vectors + MIXTURE_RIDGE * torch.eye(len(rotation)).to(old)
     return rotation + torch.linalg.solve(gram, weighted.T @ (old - vectors @ rotation))

@@ -91,9 +91,10 @@ class BasisExtractor(BaseFeaturesExtractor):
         for layer in layers:
             on_features, on_state = layer.weight[:, :count], layer.weight[:, count : self.features_dim]
             on_features.copy_(on_features @ probe.weight / self.gain)
-            layer.bias += on_state @ ((center - self.center) / self.spread)
+            layer.bias.add_(on_state @ ((center - self.center) / self.spread))
             on_state *= spread / self.spread
-        self.center, self.spread = center, spread
+        self.center.copy_(center)
+        self.spread.copy_(spread)
 
     def _scales(self) -> tuple[Tensor, Tensor]:
         landmarks: Any = self.basis.landmarks

@@ -138,4 +138,4 @@ def _scaled(policy: Any, actions: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _limit_noise(log_std: nn.Parameter, deviations: Tensor) -> None:
-    log_std -= (deviations.mean() / NOISE).log().clamp_min(0)
+    log_std.sub_((deviations.mean() / NOISE).log().clamp_min(0))
