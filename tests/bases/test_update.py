@@ -43,7 +43,7 @@ def error_of_fit(basis, states):
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_tenth_more_of_the_same_moves_the_features_little(kind):
     states = torch.randn(2_200, 2, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
-    states[-1] = torch.tensor([4.0, 3.0])  # one that is surely new
+    states[-12:] = torch.tensor([3.0, 3.0]) + states[-12:] / 20  # some that are surely new
     basis = KINDS[kind]().fit(states[:2_000])
     before = basis(states[:2_000])
     assert change(basis.update(states[2_000:])(states[:2_000]), before) < 0.15

@@ -26,6 +26,7 @@ from torchpvf.graph.neighbors import Locator, squared_distances
 from torchpvf.graph.scaling import SQUASH, Frame, Scaling, fit_scaling
 
 OUTLIERS = 0.01  # of the states at each end of a column, which set no scale
+STRAYS = 0.05  # of the states: so few, on the ground of so few landmarks, are not worth moving the finest features
 MARGIN = 0.25  # how far states may outgrow a box or a scale before it is widened, which moves every feature
 BENT = 0.6  # of the squash: past this it shortens distances by a third and more
 SPAN_FLOOR = 1e-10  # of μ: the last features of a fit have small shares in eigenvectors that it could not use alone
@@ -43,7 +44,9 @@ def _spectral(basis: SpectralBasis, states: Tensor) -> Update | None:
     if not (new := is_new(points, queries)).any():
         return None
     candidates, places = new, exchange(points, queries, new)
-    if options.sampling == "farthest" and (places >= len(old)).double().mean() > FEW_NEW / 2:
+    if (replaced := (places >= len(old)).double().mean()) <= OUTLIERS and new.double().mean() <= STRAYS:
+        return None
+    if options.sampling == "farthest" and replaced > FEW_NEW / 2:
         candidates = is_new(points, queries, 1)  # so that no strip is left between the old ground and the new
         places = exchange(points, queries, candidates)
     landmarks = torch.cat([old, pool[candidates]])[places]

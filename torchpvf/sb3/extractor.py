@@ -17,7 +17,7 @@ from torchpvf.data.layout import has_keys, layout_of, layout_width, leaves
 from torchpvf.graph import coordinates
 
 T = TypeVar("T")
-GAIN = 0.5
+GAIN = 0.25  # on the first feature, and over the root of the rank on the others: together about half a coordinate
 
 
 class BasisExtractor(BaseFeaturesExtractor):
