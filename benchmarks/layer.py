@@ -23,6 +23,7 @@ class Task(NamedTuple):
     steps: int  # where a run ends
     agent_steps: int  # of the agent that a warm start begins with
     episodes: int = 20  # of each evaluation, always from the same starts
+    agent_features: int | None = None  # too few, to see the deep agent go past what the linear one can do
 
 
 TASKS = {
@@ -32,6 +33,7 @@ TASKS = {
     "pendulum": Task("PPO", "Pendulum-v1", -200, 60_000, 2_000),
     "inverted_pendulum": Task("PPO", "InvertedPendulum-v5", 950, 20_000, 2_000, 5),
     "continuous_car": Task("PPO", "MountainCarContinuous-v0", 90, 10_000, 4_000, 5),
+    "few_features": Task("PPO", "Acrobot-v1", -100, 80_000, 5_000, agent_features=6),
     "cartpole_dqn": Task("DQN", "CartPole-v1", 475, 20_000, 2_500),
     "pendulum_sac": Task("SAC", "Pendulum-v1", -200, 4_000, 1_000),
     "pendulum_td3": Task("TD3", "Pendulum-v1", -200, 3_000, 1_000),
@@ -98,10 +100,13 @@ def run(name: str, aid: str, steps: int, seed: int) -> dict[str, Any]:
 
     model, horizon, spent = build(task, aid, seed)
     if aid == "warm":
-        agent, spent = pvf.train(task.env, task.agent_steps, seed=seed), task.agent_steps
+        basis = pvf.SpectralBasis(task.agent_features) if task.agent_features else None
+        agent, spent = pvf.train(task.env, task.agent_steps, seed=seed, basis=basis), task.agent_steps
         result["agent"] = score(agent)
         warm_start(model, agent)
     model.learn(horizon, callback=[zoo.AfterUpdate(watch), *[UpdateBasis()] * (aid == "layer")])
+    if aid == "warm" and task.agent_features:  # the linear agent with all of the steps
+        result["agent"] = score(pvf.train(task.env, steps, seed=seed, basis=basis))
     return {**result, "curve": curve}
 
 
@@ -119,7 +124,7 @@ def main(args: argparse.Namespace) -> None:
         task = TASKS[name]._replace(steps=3_000) if args.quick else TASKS[name]
         jobs = [{"name": name, "aid": aid, "steps": task.steps} for aid in args.aids]
         runs = dict(zip(args.aids, harness.run_seeds(run, jobs, seeds, args), strict=True))
-        label = f"{task.algorithm}, {task.env}"
+        label = f"{task.algorithm}, {task.env}" + f", {task.agent_features} features" * bool(task.agent_features)
         steps.append([label, task.threshold, *(passes(some, task) for some in runs.values())])
         cells = [[run["curve"][-1][2] for run in some] for aid, some in runs.items() if aid != "layer"]
         if warm := runs.get("warm"):

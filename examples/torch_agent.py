@@ -1,8 +1,8 @@
-"""A one-file DQN whose first layer is a frozen ``SpectralBasis``.
+"""A one-file DQN, with one of torchpvf's aids. Each is the lines under its `if`.
 
-python examples/torch_agent.py --network layer     # basis, then a small trainable network
-python examples/torch_agent.py --network plain     # the same network on raw observations
-python examples/torch_agent.py --network warm      # basis, then a linear head that starts from LSPI's weights
+python examples/torch_agent.py --network warm      # fitted to a trained agent, and guided by it at first
+python examples/torch_agent.py --network layer     # behind a basis, which is updated as the agent finds new states
+python examples/torch_agent.py --network plain
 """
 
 import argparse
@@ -18,25 +18,18 @@ import torchpvf as pvf
 GAMMA = 0.99
 
 
-def build(kind: str, env_id: str, steps: int, seed: int) -> nn.Module:
-    """The Q-network. All kinds but "plain" spend ``steps`` environment steps on their basis."""
-    env = gym.make(env_id)
-    if kind == "warm":
-        agent = pvf.train(env_id, steps, seed=seed, basis=pvf.SpectralBasis(64))
-        return nn.Sequential(agent.basis, agent.head.to_linear())
-    first, width = nn.Identity(), env.observation_space.shape[0]
-    if kind == "layer":
-        first, width = pvf.SpectralBasis(32).fit(pvf.collect(env_id, steps, seed=seed)), 32
-    return nn.Sequential(first, nn.Linear(width, 128), nn.ReLU(), nn.Linear(128, env.action_space.n))
-
-
-def train(kind: str, env_id: str, total_steps: int, seed: int) -> float:
-    """Train for ``total_steps``, the basis's included, and return the mean of 20 greedy episodes."""
+def train(kind: str, env_id: str, steps: int, seed: int) -> float:
+    """Train for ``steps`` after the aid's own, and return the mean of 20 greedy episodes."""
     torch.manual_seed(seed)
-    basis_steps = 0 if kind == "plain" else min(4_000, total_steps // 2)
-    online, steps = build(kind, env_id, basis_steps, seed), total_steps - basis_steps
-    target, optimizer = copy.deepcopy(online), torch.optim.Adam(online.parameters(), 1e-4 if kind == "warm" else 2e-3)
     env, rng = gym.make(env_id), np.random.default_rng(seed)
+    first, inputs = nn.Identity(), env.observation_space.shape[0]
+    if kind == "layer":
+        first, inputs = pvf.SpectralBasis(32).fit(pvf.collect(env_id, 1_000, seed=seed)), 32
+    online = nn.Sequential(first, nn.Linear(inputs, 128), nn.ReLU(), nn.Linear(128, env.action_space.n))
+    optimizer = torch.optim.Adam(online.parameters(), 2e-3)
+    if kind == "warm":
+        pvf.warm_start(online, pvf.train(env_id, min(steps, 3_000), seed=seed), optimizer=optimizer, gamma=GAMMA)
+    target = nn.Sequential(first, *copy.deepcopy(online[1:]))
     obs, _ = env.reset(seed=seed)
     width = len(obs)
     memory = torch.zeros(steps, 2 * width + 3)
@@ -62,12 +55,14 @@ def train(kind: str, env_id: str, total_steps: int, seed: int) -> float:
             optimizer.step()
             for slow, fast in zip(target.parameters(), online.parameters(), strict=True):
                 slow.data.lerp_(fast.data, 0.05)
+        if kind == "layer" and step % 2_000 == 1_999:
+            first.update(memory[: step + 1, :width], heads=[online[1], target[1]])
     return float(pvf.evaluate(greedy, env_id, 20, seed=seed + 1).returns.mean())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--network", choices=["layer", "plain", "warm"], default="layer")
+    parser.add_argument("--network", choices=["layer", "plain", "warm"], default="warm")
     parser.add_argument("--env", default="Acrobot-v1")
     parser.add_argument("--steps", type=int, default=20_000)
     args = parser.parse_args()

@@ -115,7 +115,8 @@ def test_a_plain_network(steering, cartpole_agent):
 
     actor, obs = network(3, 1), steering.experience.obs
     optimizer = torch.optim.Adam(actor.parameters(), 1e-2)
-    pvf.warm_start(actor, steering, optimizer=optimizer, guide_steps=200)
+    for _ in range(2):  # the second replaces the first
+        pvf.warm_start(actor, steering, optimizer=optimizer, guide_steps=200)
     errors = []
     for _ in range(260):  # a gradient that would ruin it, and that gets its way in the end
         optimizer.zero_grad()

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, mse_loss
 
-from torchpvf.aids.lessons import Lesson, experience_of
+from torchpvf.aids.lessons import NO_EXPERIENCE, Lesson, experience_of
 from torchpvf.control.agent import LinearAgent
 from torchpvf.data.transitions import Transitions
 from torchpvf.options import Fraction, Natural, convert
@@ -18,6 +19,7 @@ FIT_STEPS, BATCH, LEARNING_RATE = 1_000, 256, 1e-2
 GUIDE_STEPS, GUIDE_BATCH = 10_000, 64
 Loss = Callable[[Tensor], Tensor]  # of some rows of a lesson
 Units = tuple[Tensor, Tensor]  # a layer's outputs are `shift + outputs @ matrix`
+_HOOKS = WeakKeyDictionary[torch.optim.Optimizer, tuple[Any, ...]]()
 
 
 def warm_start(
@@ -40,7 +42,7 @@ def warm_start(
         data: Where to fit. By default ``agent.experience``, which a loaded agent lacks.
     """
     if (data := experience_of(agent, data)) is None:
-        raise ValueError("this agent has no experience; pass data=collect(env, 3_000, policy=agent, epsilon=0.1)")
+        raise ValueError(NO_EXPERIENCE)
     guide_steps, parameter = convert("guide_steps", guide_steps, Natural), next(network.parameters(), None)
     if parameter is None:
         raise ValueError("network has no parameters to fit")
@@ -165,8 +167,11 @@ class Guide:
 
     def __init__(self, optimizer: torch.optim.Optimizer, loss: Loss, lesson: Lesson, num_steps: int) -> None:
         self.loss, self.lesson, self.num_steps, self.step = loss, lesson, num_steps, 0
+        for hook in _HOOKS.pop(optimizer, ()):  # of an earlier warm start
+            hook.remove()
         if num_steps:
-            self.hooks = optimizer.register_step_pre_hook(self._before), optimizer.register_step_post_hook(self._after)
+            before, after = optimizer.register_step_pre_hook, optimizer.register_step_post_hook
+            _HOOKS[optimizer] = before(self._before), after(self._after)
 
     def _before(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
         self.step += 1

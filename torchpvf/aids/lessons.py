@@ -9,6 +9,7 @@ from torch import Tensor
 from torchpvf.control.agent import LinearAgent
 from torchpvf.data.transitions import Transitions
 
+NO_EXPERIENCE = "this agent has no experience; pass data=collect(env, 3_000, policy=agent, epsilon=0.1)"
 NUM_STATES = 12_000
 JITTER = 0.15  # of each column's spread: a copy of a policy strays, and must know the way back
 SHARPNESS = 4.0  # of the choices: the logit of a typical gap between the best two actions

@@ -11,6 +11,7 @@ from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from torch import Tensor
 
+from torchpvf.aids.lessons import NO_EXPERIENCE
 from torchpvf.control.agent import LinearAgent
 from torchpvf.data.layout import Layout, has_keys, layout_of, leaves
 from torchpvf.data.rollouts import collect
@@ -27,7 +28,7 @@ def own_space(model: BaseAlgorithm) -> spaces.Space[Any]:
 
 def gather(model: BaseAlgorithm, agent: LinearAgent, seed: int) -> Transitions:
     if model.env is None or not isinstance(vector := model.env.unwrapped, DummyVecEnv):
-        raise ValueError("this agent has no experience; pass data=collect(env, 3_000, policy=agent, epsilon=0.1)")
+        raise ValueError(NO_EXPERIENCE)
     model.set_env(model.env)  # so that the next `learn` begins with a reset
     return collect(vector.envs[0], FRESH_STEPS, policy=agent, epsilon=0.1, seed=seed).in_spaces(agent.spaces)
 

@@ -106,9 +106,9 @@ def _start_on_policy(policy: Any, lesson: Lesson, obs: Any) -> Loss:
 
 
 def _start_actor_critic(model: Any, lesson: Lesson, obs: Any, reward_factor: float) -> Loss:
-    actor, critic, data, soft = model.actor, model.critic, lesson.data, isinstance(model, SAC)
+    actor, critic, data = model.actor, model.critic, lesson.data
     targets = _scaled(model.policy, lesson.actions) * SATURATION
-    loss = squared_error(lambda rows: actor(take(obs, rows), *[True] * soft), targets)
+    loss = squared_error(lambda rows: model.policy(take(obs, rows), deterministic=True), targets)
     fit([actor], loss, lesson)
     seen = observations(model, data.obs, lesson.spaces.layout)
     taken = _scaled(model.policy, data.action).to(model.device)
@@ -116,7 +116,7 @@ def _start_actor_critic(model: Any, lesson: Lesson, obs: Any, reward_factor: flo
     units = {network[-1]: units_of(lesson.backups) for network in critic.q_networks}
     fit([critic], value_loss, lesson, units, size=len(data))
     model.critic_target.load_state_dict(critic.state_dict())
-    if not soft:
+    if isinstance(model, TD3):
         model.actor_target.load_state_dict(actor.state_dict())
         return loss
     with torch.no_grad():
