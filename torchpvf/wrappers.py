@@ -15,6 +15,7 @@ from torchpvf.goals.options import Option
 from torchpvf.options import Count, Fraction, NonNegative, convert
 
 PEAK, PEAK_WIDTH = 0.5, 1 / 3  # in typical hitting times, and in typical commute distances
+MARGIN = 0.001  # keeps the potential's slope finite at the farthest state
 
 
 class _Encoder:
@@ -58,7 +59,8 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
     """Adds ``γ Φ(s') - Φ(s)`` to the reward, where ``Φ`` is minus a random walk's hitting time of a goal.
 
     In the eigenfunctions that time is ``Σ (ψ(goal) - ψ(s)) ψ(goal) / λ``. With all of them, it has no other minimum.
-    With few its minimum is blurred, so a narrow peak of the commute distance is put on the goal.
+    With few its minimum is blurred, so a narrow peak of the commute distance is put on the goal. The sum is
+    rescaled to keep its slope far from the goal.
 
     ``Φ`` is zero once the episode terminates, so the optimal policy is kept (Ng, Harada and Russell, 1999).
     The environment's own reward stays in ``info["unshaped_reward"]``.
@@ -95,13 +97,29 @@ class PotentialShaping(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstruc
         self._scales, self.scale = scales / (typical or 1.0), convert("scale", scale, NonNegative)
         green = scales**2 * self._goal
         self._green = None if time is not None else green / (green[1:] @ self._goal[1:] or 1.0)  # and mean zero
+        self._farthest = None
+        if self._green is not None and (landmarks := getattr(basis, "landmarks", None)) is not None:
+            costs = self._costs(basis.snapshot()(landmarks[:: len(landmarks) // 5_000 + 1].numpy(force=True)))
+            if costs.max() > 0:
+                self._farthest = costs.max()
+                self.scale /= self._straightened(costs.clip(0)).mean()
+
+    def _costs(self, features: np.ndarray) -> Any:
+        offsets = walk_functions(features) - self._goal
+        distance = np.linalg.norm(offsets * self._scales, axis=-1)
+        if self._green is None:
+            return distance
+        return (PEAK * np.tanh(distance / PEAK_WIDTH) - offsets @ self._green) / (1 + PEAK)
+
+    def _straightened(self, costs: Any) -> Any:
+        """A hitting time levels off far from its goal, along a corridor as ``1 - (1 - x)²``. This undoes that."""
+        if self._farthest is None:
+            return costs
+        rest = 1 + MARGIN - costs / self._farthest
+        return np.sqrt(1 + MARGIN) - np.sqrt(np.maximum(rest, MARGIN)) + np.maximum(MARGIN - rest, 0)
 
     def potential(self, obs: Any) -> float:
-        offset = walk_functions(self._encode(obs)) - self._goal
-        distance = np.linalg.norm(offset * self._scales)
-        if self._green is None:
-            return float(-self.scale * distance)
-        return float(self.scale * (offset @ self._green - PEAK * np.tanh(distance / PEAK_WIDTH)) / (1 + PEAK))
+        return float(-self.scale * self._straightened(self._costs(self._encode(obs))))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)

@@ -75,6 +75,13 @@ def test_the_shaping_potential_leads_to_the_goal(features, least):
         assert np.isfinite(steps_to(following, potential[following].argmax(1), goal)).mean() >= least
 
 
+def test_the_shaping_potential_keeps_its_slope_far_from_the_goal():
+    basis = pvf.TabularSpectralBasis().fit_graph(path_graph(40))
+    shaped = pvf.PotentialShaping(gym.make("torchpvf/Chain-v0", num_states=40), basis, 39)
+    slopes = np.diff([shaped.potential(state) for state in range(40)])
+    assert slopes.min() > 0.4 * np.median(slopes) > 0
+
+
 def test_a_graph_of_rewards_is_cut_where_the_best_reward_changes():
     state, action = np.indices((10, 2)).reshape(2, -1)
     after = (state + 2 * action - 1).clip(0, 9)

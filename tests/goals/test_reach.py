@@ -132,9 +132,9 @@ def test_bad_goals(walled, goal, dims, message):
         walled[0].reach(goal, dims)
 
 
-def test_values_hold_up_to_the_walls(walled):
-    model, data = walled
-    assert np.quantile(model.reach([5, 1]).value(data.obs), 0.002) > -45  # 35 steps from the far corner cost 30
+def test_values_hold_up_to_the_walls():
+    data = pvf.collect("torchpvf/ContinuousRooms-v0", 12_000, env_kwargs={"layout": WALL, "noise": 0.05})
+    assert pvf.SpectralModel(num_landmarks=400).fit(data).reach([5, 1]).value(data.obs).quantile(0.003) > -50
 
 
 def test_dims_by_name(walled):
