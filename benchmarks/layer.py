@@ -33,7 +33,7 @@ TASKS = {
     "pendulum": Task("PPO", "Pendulum-v1", -200, 60_000, 2_000),
     "inverted_pendulum": Task("PPO", "InvertedPendulum-v5", 950, 20_000, 2_000, 5),
     "continuous_car": Task("PPO", "MountainCarContinuous-v0", 90, 10_000, 4_000, 5),
-    "few_features": Task("PPO", "Acrobot-v1", -100, 80_000, 5_000, agent_features=10),
+    "few_features": Task("PPO", "CartPole-v1", 475, 60_000, 2_500, agent_features=5),
     "cartpole_dqn": Task("DQN", "CartPole-v1", 475, 20_000, 2_500),
     "pendulum_sac": Task("SAC", "Pendulum-v1", -200, 4_000, 1_000),
     "pendulum_td3": Task("TD3", "Pendulum-v1", -200, 3_000, 1_000),
