@@ -93,9 +93,9 @@ def test_a_column_that_begins_to_vary_is_seen():
 
 def test_an_agent_keeps_its_policy(cartpole_agent):
     agent, states = copy.deepcopy(cartpole_agent), cartpole_agent.experience.obs
-    agent.basis.update(states * 1.5, heads=[agent.head])
+    agent.basis.update(states * 2, heads=[agent.head])
     assert not agent.basis.landmarks.equal(cartpole_agent.basis.landmarks)
-    assert (agent.act(states) == cartpole_agent.act(states)).mean() > 0.85
+    assert (agent.act(states) == cartpole_agent.act(states)).mean() > 0.94
 
 
 @pytest.mark.parametrize("name", ["transitions", "wavelet", "neural", "tabular", "one_hot"])
