@@ -119,7 +119,7 @@ def passes(runs: list[dict[str, Any]], task: Task) -> str:
 
 
 def main(args: argparse.Namespace) -> None:
-    seeds, steps, returns = range(200, 200 + args.seeds), [], []
+    seeds, steps, returns = range(200, 200 + (1 if args.quick else args.seeds)), [], []
     for name in args.only:
         task = TASKS[name]._replace(steps=3_000) if args.quick else TASKS[name]
         jobs = [{"name": name, "aid": aid, "steps": task.steps} for aid in args.aids]
