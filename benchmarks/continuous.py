@@ -1,6 +1,7 @@
 """The defaults on continuous control: beside published results, beside deep RL run here, and with parts taken out."""
 
 import argparse
+import os
 from functools import partial
 from typing import Any
 
@@ -64,7 +65,8 @@ def learn(learner: str, env: str, seed: int, targets: list[int], race: bool = Fa
 
 
 def rltools_curve(name: str, seed: int, targets: list[int]) -> Any:
-    """Its SAC with its own defaults. Compiling it is not timed."""
+    """Its SAC with its own defaults, and without MKL, which it cannot load beside torch. Compiling is not timed."""
+    os.environ["RL_TOOLS_DISABLE_MKL"] = "1"
     import rltools
 
     def make() -> gym.Env[Any, Any]:
@@ -159,7 +161,7 @@ def peers(args: argparse.Namespace) -> None:
         for axis, label in enumerate(["decisions", "training seconds on one core"]):
             panel = axes[axis, list(RACES).index(env)]
             draw(panel, seeds, name, axis, linewidth=1.1 if learner in PEERS else 2.6)
-            panel.set(xscale="log", xlabel=label, ylabel="return", title="" if axis else env)
+            panel.set(xscale="log" if axis else "linear", xlabel=label, ylabel="return", title="" if axis else env)
     harness.table(["task (threshold)", "learner", "steps to pass", "seconds to pass", "last return"], rows)
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
     harness.save(figure, "peers", args)

@@ -59,6 +59,11 @@ def test_the_kernel_basis_has_a_circles_harmonics():
         assert (pair @ torch.linalg.lstsq(pair, wave).solution - wave).norm() < 0.1 * wave.norm()
 
 
+def test_the_kernel_basis_gives_no_spectral_distance():
+    with pytest.raises(ValueError, match="not every feature"):
+        pvf.spectral_distance(pvf.KernelSpectralBasis(num_landmarks=9).fit(uniform(50, 2)), [0.0, 0.0], [1.0, 1.0])
+
+
 @pytest.mark.parametrize("turn", [2 * math.pi, 360.0])
 def test_an_unwrapped_angle_is_found_and_a_speed_is_not(turn):
     angle, speed, action = ((uniform(2_000, 3).double() - 0.5) * torch.tensor([30, 30, 2])).T

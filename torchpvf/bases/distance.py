@@ -40,6 +40,8 @@ def distance_scales(basis: Basis, time: float | None) -> Tensor:
         raise ValueError("update has mixed this basis's eigenfunctions; distances need one that was fitted anew")
     if eigenvalues is None or eigenvalues[0] != 0:
         raise ValueError(f"basis is a {type(basis).__name__}, which has no Laplacian's eigenvalues; use a spectral one")
+    if len(eigenvalues) != basis.num_features:
+        raise ValueError(f"not every feature of this {type(basis).__name__} is an eigenfunction; use SpectralBasis")
     if time is not None:
         return (-eigenvalues * convert("time", time, NonNegative)).exp() / norms
     positive = eigenvalues[eigenvalues > 1e-12]
