@@ -231,6 +231,11 @@ def discount(horizon: int | None, goals: int = 0) -> float:
     return 1 - rate / min(1 + goals / 2, 10)
 
 
+def step_share(rows: int, *, offline: bool) -> float:
+    """Of the policy's step. A log gets only a few rounds however large it is, so there it falls no lower than half."""
+    return min(max(SETTLING_ROWS / rows, 0.5 if offline else 0), 1)
+
+
 def model_round_steps(taken: int) -> int:
     """A round costs the same whatever its steps, so this sets the time: about 26 rounds in 12,500 steps."""
     return int(min(max(0.3 * taken, 200), max(ROUND_ROWS, 0.02 * taken)))

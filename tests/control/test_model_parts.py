@@ -132,3 +132,8 @@ def test_argmax_acts_hard_and_is_pulled_towards_the_better_action():
 def test_the_discount_follows_the_horizon_and_fades_with_goals():
     assert [defaults.discount(steps) for steps in (None, 50, 500, 10**6)] == pytest.approx([0.99, 0.95, 0.99, 0.995])
     assert defaults.discount(500, goals=1_000) == pytest.approx(0.999)
+
+
+def test_a_large_log_does_not_freeze_the_policy():
+    assert [defaults.step_share(rows, offline=True) for rows in (500, 12_500, 100_000)] == [1, 0.8, 0.5]
+    assert defaults.step_share(100_000, offline=False) == 0.1

@@ -124,7 +124,7 @@ class ModelLearner:
         if self.agent.fitted and (self.keep_basis or share < 1):  # the same features, so nothing need be lost
             weight[:, :-1] = self._in_model_terms(torch.cat([self.head.weight.T, self.head.bias[None]]), constant=-1)
 
-        settings = replace(self.settings, step=self.settings.step * min(defaults.SETTLING_ROWS / size, 1))
+        settings = replace(self.settings, step=self.settings.step * defaults.step_share(size, offline=offline))
         world = Imagination(model, span, self.squash, self.gamma, self.bonuses(offline), settings, self.generator)
         imagined = scale(self.imagined).float()
         found = improve(world, weight, ridge, penalty, imagined, options.iterations, options.horizon)
